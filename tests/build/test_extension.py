@@ -1,0 +1,55 @@
+"""What the rules make of the fixture: its machine code, and a module that loads."""
+
+import os
+import re
+import subprocess
+
+import _fixture
+import pytest
+from runfiles import runfiles
+
+ARCHS = _fixture.archs.split(",")
+
+
+def data(variable):
+    return runfiles.Create().Rlocation(os.environ[variable])
+
+
+def output(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def cuobjdump(option, file):
+    return output(data("CUOBJDUMP"), option, file)
+
+
+def test_a_library_without_archs_has_code_for_each_selected_one():
+    cubins = re.findall(r"\.(sm_\d+)[af]?\.cubin", cuobjdump("--list-elf", data("PORTABLE")))
+    assert sorted(cubins) == sorted(arch.rstrip("af") for arch in ARCHS)
+
+
+def test_ptx_is_for_the_oldest_arch_and_has_no_suffix():
+    targets = re.findall(r"^\.target (\w+)", cuobjdump("--dump-ptx", data("PORTABLE")), re.M)
+    assert targets == [ARCHS[0].rstrip("af")]
+
+
+def test_division_is_not_fast_math():
+    assert "div.rn.f32" in cuobjdump("--dump-ptx", data("PORTABLE"))
+
+
+def test_the_hopper_library_is_linked_only_if_selected():
+    selected = "sm_90a" in ARCHS
+    assert hasattr(_fixture, "launch_hopper") == selected
+    assert cuobjdump("--dump-sass", _fixture.__file__).count("USETMAXREG") == selected
+
+
+def test_trtllm_common_works(capfd):
+    assert _fixture.deterministic()
+    _fixture.log("logged")
+    assert "logged" in "".join(capfd.readouterr())
+    with pytest.raises(RuntimeError, match="thrown"):
+        _fixture.fail("thrown")
+
+
+def test_dlpack_has_the_exchange_api():
+    assert _fixture.exchange_api_size > 0

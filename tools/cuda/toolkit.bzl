@@ -1,0 +1,32 @@
+"""A CUDA compiler and its runtime."""
+
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
+CudaToolkitInfo = provider("What cuda_library needs.", fields = ["files", "nvcc", "runtime", "version"])
+
+def _cuda_toolkit_impl(ctx):
+    return [CudaToolkitInfo(
+        files = depset(ctx.files.srcs),
+        nvcc = ctx.file.nvcc,
+        runtime = ctx.attr.runtime[CcInfo],
+        version = ctx.attr.version,
+    )]
+
+cuda_toolkit = rule(
+    _cuda_toolkit_impl,
+    attrs = {
+        "nvcc": attr.label(mandatory = True, allow_single_file = True),
+        "runtime": attr.label(mandatory = True, providers = [CcInfo], doc = "Headers and cudart."),
+        "srcs": attr.label_list(allow_files = True, doc = "The files that nvcc runs and reads."),
+        "version": attr.string(mandatory = True, doc = "Major and minor, such as 13.0."),
+    },
+)
+
+def _numbers(version):
+    return [int(part) for part in version.split(".")]
+
+def require_cuda(toolkit, version, what, remedy):
+    """Fails, naming `what` and `remedy`, if `toolkit` is older than `version`."""
+    if _numbers(toolkit.version) < _numbers(version):
+        fail("%s needs CUDA %s or later, but the toolkit is CUDA %s. Use a newer one, or %s." %
+             (what, version, toolkit.version, remedy))
