@@ -1,6 +1,7 @@
 """Development tasks. Their tools live in the launcher's cache, so nox makes no environments."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from bootstrap.venvs import shared_venv  # noqa: E402
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint"]
 
-SCRIPTS = ["tools/bazel", ".ci/run"]  # Python, though their names do not say so.
+PYTHON = ["*.py", "*.pyi", ".ci/run", "tools/bazel"]
 CPP = ["*.cc", "*.cu", "*.cuh", "*.h"]
 STARLARK = ["*.bazel", "*.bzl", "*.BUILD"]
 # These ask for a docstring section for every argument of every function over five lines.
@@ -43,7 +44,7 @@ def files(*patterns: str) -> list[str]:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check the style of everything, and the types of the Python source."""
-    python = files("*.py", "*.pyi", *SCRIPTS)
+    python = files(*PYTHON)
     session.run(tool("ruff"), "check", *python, log=False)
     session.run(tool("ruff"), "format", "--check", *python, log=False)
     session.run(tool("clang-format"), "--dry-run", "--Werror", *files(*CPP), log=False)
@@ -56,25 +57,33 @@ def lint(session: nox.Session) -> None:
         shared_venv("torch", ROOT / "third_party/python/requirements.txt") / "bin/python"
     )
     options = ["--scripts-are-modules", f"--python-executable={torch_python}"]
-    session.run(tool("mypy"), *options, *files("*.py", "*.pyi", *SCRIPTS, ":!tests"), log=False)
+    session.run(tool("mypy"), *options, *files(*PYTHON, ":!tests"), log=False)
 
 
 @nox.session(name="format")
 def format_(session: nox.Session) -> None:
     """Format everything, or only the paths after `--`."""
 
-    def chosen(*patterns: str) -> list[str]:
-        return sorted(set(files(*patterns)) & set(files(*session.posargs)))
-
-    python = chosen("*.py", "*.pyi", *SCRIPTS)
-    for command, paths in [
-        ([tool("ruff"), "check", "--fix-only"], python),
-        ([tool("ruff"), "format"], python),
-        ([tool("clang-format"), "-i"], chosen(*CPP)),
-        ([buildifier()], chosen(*STARLARK)),
-    ]:
-        if paths:
+    def run(patterns: list[str], *command: str | Path) -> None:
+        if paths := sorted(set(files(*patterns)) & set(files(*session.posargs))):
             session.run(*command, *paths, log=False)
+
+    run(PYTHON, tool("ruff"), "check", "--fix-only")
+    run(PYTHON, tool("ruff"), "format")
+    run(CPP, tool("clang-format"), "-i")
+    run(STARLARK, buildifier())
+
+
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build the wheels into dist/. After `--` come versions (cp312) and Bazel's options."""
+    options = [arg for arg in session.posargs if arg.startswith("-")]
+    targets = [f"//:wheel_{arg}" for arg in session.posargs if arg not in options] or ["//:wheels"]
+    session.run("tools/bazel", "build", *options, *targets)
+    query = ["tools/bazel", "cquery", "--output=files", *options, " + ".join(targets)]
+    Path("dist").mkdir(exist_ok=True)
+    for built in map(Path, subprocess.check_output(query, text=True).split()):
+        session.log(f"Wrote {shutil.copyfile(built, 'dist' / Path(built.name))}")
 
 
 @nox.session

@@ -1,22 +1,14 @@
 """What the rules make of the fixture: its machine code, and a module that loads."""
 
-import os
 import re
-import subprocess
+from pathlib import Path
 
 import _fixture
 import pytest
-from runfiles import runfiles
+
+from tests.build.helpers import data, output
 
 ARCHS = _fixture.archs.split(",")
-
-
-def data(variable):
-    return runfiles.Create().Rlocation(os.environ[variable])
-
-
-def output(*command):
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def cuobjdump(option, file):
@@ -53,3 +45,9 @@ def test_trtllm_common_works(capfd):
 
 def test_dlpack_has_the_exchange_api():
     assert _fixture.exchange_api_size > 0
+
+
+def test_nothing_in_the_module_tells_where_it_was_built():
+    content = Path(_fixture.__file__).read_bytes()
+    for trace in [b"/execroot/", b"/sandbox/", b"/usr/include", b"/usr/local/cuda/"]:
+        assert trace not in content

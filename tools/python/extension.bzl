@@ -1,7 +1,7 @@
 """python_extension: a pybind11 module, for each supported CPython."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary")
-load("//third_party/python:versions.bzl", "PYTHON_TAGS")
+load("//third_party/python:versions.bzl", "PYTHON_TAGS", "for_python_in_use")
 load("//tools:cc.bzl", "COPTS")
 
 _VERSION_SCRIPT = Label(":extension.lds")
@@ -38,6 +38,5 @@ def python_extension(name, module, srcs, deps = [], copts = [], **kwargs):
             **kwargs
         )
         native.alias(name = "%s_%s" % (name, tag), actual = library, tags = ["manual"], **kwargs)
-        by_version[Label("//third_party/python:is_" + tag)] = library
-    error = "warpkiln supports %s. Name one with WARPKILN_PYTHON." % ", ".join(PYTHON_TAGS)
-    native.alias(name = name, actual = select(by_version, no_match_error = error), **kwargs)
+        by_version[tag] = library
+    native.alias(name = name, actual = for_python_in_use(by_version), **kwargs)

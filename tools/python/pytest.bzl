@@ -1,11 +1,12 @@
 """pytest_test: test files, run by the pinned pytest against the Python package."""
 
+load("//tools/packaging:suite.bzl", "declare_bundled_suite")
 load(":binary.bzl", "EXECUTABLE_ATTRS", "python_executable")
-load(":library.bzl", "collect_runfiles")
+load(":library.bzl", "collect_roots", "collect_runfiles")
 
 PytestInfo = provider(
     "What a test needs beside pytest, torch and the package under test.",
-    fields = ["env", "files", "srcs"],
+    fields = ["env", "files", "roots", "srcs"],
 )
 
 # How the Hugging Face clients find their cache, mirror, proxy and certificates.
@@ -31,19 +32,20 @@ _HUB_ENV = [
 
 def _pytest_test_impl(ctx):
     env = {key: ctx.expand_location(value, ctx.attr.data) for key, value in ctx.attr.env.items()}
-    own = ctx.attr.srcs + ctx.attr._harness
+    own = ctx.attr.srcs + ctx.attr._harness + [ctx.attr._config]
     tests = [src for src in ctx.files.srcs if src.basename != "conftest.py"]
     return [
         python_executable(
             ctx,
             args = ["-c", ctx.file._config.short_path] + [test.short_path for test in tests],
-            deps = own + [ctx.attr._config, ctx.attr._pytest] + ctx.attr.package,
+            deps = own + [ctx.attr._pytest] + ctx.attr.package,
             roots = [ctx.workspace_name],
         ),
         RunEnvironmentInfo(env, inherited_environment = _HUB_ENV if ctx.attr.hub else []),
         PytestInfo(
             env = env,
-            files = collect_runfiles(ctx, own + ctx.attr.data + ctx.attr.deps + [ctx.attr._config]).files,
+            files = collect_runfiles(ctx, own + ctx.attr.data + ctx.attr.deps).files,
+            roots = collect_roots([ctx.workspace_name], ctx.attr.deps + own),
             srcs = tests,
         ),
     ]
@@ -85,6 +87,4 @@ def pytest_test(name, hub = False, package = Label("//python"), tags = [], **kwa
         tags = tags + (["no-bundle", "no-sandbox", "requires-network"] if hub else []),
         **kwargs
     )
-    if not native.existing_rule("bundled"):
-        # With no `tests`, a suite holds all of its package's, those declared later too.
-        native.test_suite(name = "bundled", tags = ["-no-bundle"], visibility = [Label("//tests:__pkg__")])
+    declare_bundled_suite()

@@ -1,0 +1,45 @@
+"""Tests of what cuda_library decides at analysis time, under flags of the test's choosing."""
+
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
+def _observe(target):
+    if AnalysisFailureInfo in target:
+        return "\n".join(["error: " + c.message for c in target[AnalysisFailureInfo].causes.to_list()])
+    compiles = [action for action in target.actions if action.mnemonic == "CudaCompile"]
+    defines = target[CcInfo].compilation_context.defines.to_list()
+    return "\n".join([" ".join(action.argv) for action in compiles] + ["exports " + d for d in defines])
+
+def _analysis_test_impl(ctx):
+    seen = _observe(ctx.attr.target[0])
+    problems = ["expected %r" % text for text in ctx.attr.has if text not in seen]
+    problems += ["did not expect %r" % text for text in ctx.attr.lacks if text in seen]
+    return [AnalysisTestResultInfo(success = not problems, message = "\n".join(problems + ["in:", seen]))]
+
+def cuda_analysis_test(archs, fast = False, toolkit = "@cuda//:toolkit"):
+    """Returns a test rule that analyses its `target` under these flags.
+
+    `has` and `lacks` are looked for in a text that holds the target's nvcc commands and a line
+    "exports NAME" for each define, or else "error: " and why analysis failed.
+    """
+    flags = analysis_test_transition(settings = {
+        "//command_line_option:allow_analysis_failures": "True",
+        "//kernels:archs": archs,
+        "//kernels:fast": fast,
+        "//kernels:nvcc_opt": [],
+        "//third_party/cuda:toolkit": Label(toolkit),
+    })
+    return rule(
+        _analysis_test_impl,
+        analysis_test = True,
+        attrs = {
+            "has": attr.string_list(),
+            "lacks": attr.string_list(),
+            "target": attr.label(cfg = flags, mandatory = True),
+        },
+    )
+
+ampere_test = cuda_analysis_test(["sm_80"])
+fast_test = cuda_analysis_test(["sm_90a"], fast = True)
+mixed_test = cuda_analysis_test(["sm_103a", "sm_90a", "sm_100a"])
+misspelt_test = cuda_analysis_test(["sm90"])
+old_toolkit_test = cuda_analysis_test(["sm_90a", "sm_100f"], toolkit = ":cuda_12_4")
