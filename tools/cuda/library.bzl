@@ -43,6 +43,9 @@ def _compile(ctx, src, archs, context, cc_toolchain, features):
     args = ctx.actions.args()
     args.add_all(["-c", src, "-o", obj, "--frandom-seed=" + obj.short_path])
     args.add_all(_NVCC_OPTS + _gencodes(archs, ctx.attr.ptx))
+
+    # nvcc would hash the source's absolute path into the names of CUTLASS's device constants.
+    args.add_all(["-Xcudafe", "-Xcicc"], format_each = "%s=--orig_src_path_name=" + src.short_path)
     args.add("-ccbin", cc_common.get_tool_for_action(feature_configuration = features, action_name = "c++-compile"))
     if cc_toolchain.sysroot:
         args.add("-Xcompiler=--sysroot=" + cc_toolchain.sysroot)
@@ -84,8 +87,8 @@ def _cuda_library_impl(ctx):
 
     # With no sources, this only works out the headers and include paths as cc_library would.
     context, _ = cc_common.compile(
-        public_hdrs = ctx.files.hdrs,
-        private_hdrs = [src for src in ctx.files.srcs if src.extension != "cu"],
+        # Bazel 7 crashes on a .cuh file among private_hdrs.
+        public_hdrs = ctx.files.hdrs + [src for src in ctx.files.srcs if src.extension != "cu"],
         defines = ctx.attr.defines if archs else [],
         compilation_contexts = [dep.compilation_context for dep in deps],
         **common
