@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", _cc_library = "cc_library", _cc_test = "cc_test")
 load("//tools/packaging:suite.bzl", "declare_bundled_suite")
 
-COPTS = ["-std=c++20", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wall", "-Wextra"]
+COPTS = ["-std=c++20", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
 _BUILD_CONFIG = [Label("//kernels:build_config")]
 

@@ -1,0 +1,78 @@
+// Shared-memory barriers, rings of pipeline stages, and clusters.
+#pragma once
+
+#include <cstdint>
+
+#include "cute/arch/cluster_sm90.hpp"
+#include "cutlass/arch/barrier.h"
+
+namespace warpkiln::sm90 {
+
+// Counts arrivals and the bytes of asynchronous copies.
+using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+// A stage's two hand-overs. A producer waits on `empty` with the opposite phase, which passes at
+// once on the first lap.
+struct StageBarriers {
+  Barrier full;
+  Barrier empty;
+};
+
+struct RingPosition {
+  int stage = 0;
+  uint32_t phase = 0;
+
+  __device__ void Advance(int stages) {
+    if (++stage == stages) {
+      stage = 0;
+      phase ^= 1;
+    }
+  }
+};
+
+// The compiler cannot see that threadIdx.x / 32 is uniform in a warp; this lets it.
+__device__ __forceinline__ int WarpIndex() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+__device__ __forceinline__ int LaneIndex() { return threadIdx.x % 32; }
+
+// All threads call it after the barriers' init(), and before any use from this or a peer block.
+__device__ __forceinline__ void PublishBarriers(bool clustered) {
+  cutlass::arch::fence_barrier_init();
+  __syncthreads();
+  if (clustered) {
+    cute::cluster_arrive_relaxed();
+    cute::cluster_wait();
+  }
+}
+
+// Orders this thread's shared-memory stores before reads by wgmma or TMA.
+__device__ __forceinline__ void FenceForAsyncReads() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Starts copying 4 bytes from global to shared memory.
+__device__ __forceinline__ void CopyWordAsync(void* shared, const void* global) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(cute::cast_smem_ptr_to_uint(shared)),
+      "l"(global)
+      : "memory");
+}
+
+// One arrival, which also holds the barrier until this thread's CopyWordAsync calls have landed.
+__device__ __forceinline__ void ArriveAfterCopies(Barrier& barrier) {
+  cutlass::arch::cpasync_barrier_arrive(reinterpret_cast<uint64_t*>(&barrier));
+  barrier.arrive();
+}
+
+// Writes 16 bytes to `slot` in block `rank` of the cluster, and counts them on its `barrier`.
+__device__ __forceinline__ void SendToBlock(int rank, float4* slot, float4 value,
+                                            Barrier& barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+          cute::set_block_rank(cute::cast_smem_ptr_to_uint(slot), rank)),
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w),
+      "r"(cute::set_block_rank(cute::cast_smem_ptr_to_uint(&barrier), rank))
+      : "memory");
+}
+
+}  // namespace warpkiln::sm90

@@ -1,0 +1,137 @@
+#include "kernels/runtime/cuda.h"
+
+#include <cuda.h>
+
+#include <mutex>
+
+#include "kernels/common/environment.h"
+#include "kernels/common/fail.h"
+
+namespace warpkiln {
+namespace {
+
+constexpr int kMaxDevices = 64;
+
+int CurrentDevice() {
+  int device;
+  CheckCuda(cudaGetDevice(&device), "find the current device");
+  return device;
+}
+
+DeviceFacts QueryFacts(int device) {
+  const auto query = [device](cudaDeviceAttr attribute) {
+    int value;
+    CheckCuda(cudaDeviceGetAttribute(&value, attribute, device), "query the device");
+    return value;
+  };
+  const int64_t khz = query(cudaDevAttrMemoryClockRate);
+  return {
+      .arch =
+          query(cudaDevAttrComputeCapabilityMajor) * 10 + query(cudaDevAttrComputeCapabilityMinor),
+      .sm_count = query(cudaDevAttrMultiProcessorCount),
+      .shared_bytes_per_block = query(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+      .shared_bytes_per_sm = query(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .l2_bytes = query(cudaDevAttrL2CacheSize),
+      .dram_gb_per_s = int(2 * khz * (query(cudaDevAttrGlobalMemoryBusWidth) / 8) / 1'000'000),
+  };
+}
+
+void AllowAllSharedMemory(const void* kernel, const DeviceFacts& device) {
+  cudaFuncAttributes attributes;
+  CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 device.shared_bytes_per_block - attributes.sharedSizeBytes),
+            "raise a kernel's shared memory limit");
+}
+
+}  // namespace
+
+void CheckCuda(cudaError_t status, const char* action) {
+  switch (status) {
+    case cudaSuccess:
+      return;
+    case cudaErrorNoKernelImageForDevice:
+      Fail<UnsupportedError>("this build of warpkiln has no kernel for an sm_",
+                             FactsOf(CurrentDevice()).arch, " GPU");
+    case cudaErrorInsufficientDriver:
+    case cudaErrorUnsupportedPtxVersion:
+      Fail<UnsupportedError>("this build of warpkiln needs an NVIDIA driver for CUDA ",
+                             CUDART_VERSION / 1000, " or later: ", cudaGetErrorString(status));
+    default:
+      FailInternally(Concat("CUDA failed to ", action, ": ", cudaGetErrorString(status)));
+  }
+}
+
+void* DriverFunction(const char* name) {
+  constexpr int kAbiVersion = 12000;
+  void* function = nullptr;
+  CheckCuda(cudaGetDriverEntryPointByVersion(name, &function, kAbiVersion, cudaEnableDefault),
+            "load the driver");
+  if (!function) Fail<UnsupportedError>("the NVIDIA driver is too old: it lacks ", name);
+  return function;
+}
+
+const DeviceFacts& FactsOf(int device_index) {
+  static DeviceFacts facts[kMaxDevices];
+  static std::atomic<bool> known[kMaxDevices];
+  static std::mutex mutex;
+  if (device_index < 0 || device_index >= kMaxDevices) {
+    Fail<ValueError>("the device index is ", device_index, ", expected 0 to ", kMaxDevices - 1);
+  }
+  if (!known[device_index]) {
+    const std::lock_guard lock(mutex);
+    if (!known[device_index]) facts[device_index] = QueryFacts(device_index);
+    known[device_index] = true;
+  }
+  return facts[device_index];
+}
+
+DeviceGuard::DeviceGuard(int device_index) {
+  static const auto get_context =
+      reinterpret_cast<CUresult (*)(CUcontext*)>(DriverFunction("cuCtxGetCurrent"));
+  // A new thread has no context. Going back to "device 0" would create one there, at a cost in
+  // that GPU's memory, so such a thread stays on our device.
+  CUcontext context = nullptr;
+  get_context(&context);
+  if (context) {
+    const int current = CurrentDevice();
+    if (current == device_index) return;
+    restore_ = current;
+  }
+  CheckCuda(cudaSetDevice(device_index), "select the device");
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (restore_ >= 0) cudaSetDevice(restore_);
+}
+
+void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const LaunchShape& shape,
+                      const void* params, Stream stream) {
+  const int index = CurrentDevice();
+  const DeviceFacts& device = FactsOf(index);
+  if (shape.shared_bytes > 0 && !(prepared >> index & 1)) {
+    AllowAllSharedMemory(kernel, device);
+    prepared |= uint64_t{1} << index;
+  }
+
+  cudaLaunchAttribute attributes[2];
+  unsigned count = 0;
+  if (device.arch >= 90 && PdlEnabled()) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {unsigned(shape.cluster), 1, 1};
+  }
+  const cudaLaunchConfig_t config{shape.grid,
+                                  dim3(shape.threads),
+                                  size_t(shape.shared_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  attributes,
+                                  count};
+  void* arguments[] = {const_cast<void*>(params)};
+  CheckCuda(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
+}
+
+}  // namespace warpkiln

@@ -1,0 +1,18 @@
+// What a planner may know about a GPU. Plain data, so that plans can be tested without one.
+#pragma once
+
+namespace warpkiln {
+
+struct DeviceFacts {
+  int arch = 0;  // Compute capability: 90 for Hopper.
+  int sm_count = 0;
+  int shared_bytes_per_block = 0;  // The opt-in limit.
+  int shared_bytes_per_sm = 0;
+  int l2_bytes = 0;
+  int dram_gb_per_s = 0;  // Peak.
+};
+
+// Queried once for each device.
+const DeviceFacts& FactsOf(int device_index);
+
+}  // namespace warpkiln
