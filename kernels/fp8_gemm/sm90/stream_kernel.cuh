@@ -1,0 +1,351 @@
+// The FP8 GEMM for small M, whose time is that of reading the weights once.
+//
+// The operands swap places: weights fill wgmma's 64 rows, and tokens are its few columns. A block
+// streams one strip of weight rows, as tall as the planner needs to occupy every SM. A cluster may
+// split K too; its blocks then send each other partial sums, which are added in a fixed order.
+// 16-bit activations are quantised between TMA and wgmma, by warps of their own.
+#pragma once
+
+#include "kernels/device/grid.cuh"
+#include "kernels/device/sm90/tma.cuh"
+#include "kernels/device/sm90/wgmma.cuh"
+#include "kernels/fp8_gemm/sm90/scales.cuh"
+#include "kernels/fp8_gemm/sm90/stream_epilogue.cuh"
+#include "kernels/fp8_gemm/sm90/stream_shape.h"
+#include "kernels/quantize/fp8_block.cuh"
+#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/tensor_map.h"
+
+namespace warpkiln::fp8_gemm {
+
+struct StreamParams {
+  CUtensorMap a_map, b_map;
+  Operands op;
+  StreamLayout layout;
+  bool store_vectors;
+  int flags;
+};
+
+template <StreamShape kShape>
+class StreamBlock {
+ public:
+  __device__ StreamBlock(const StreamParams& params, char* shared)
+      : p_(params),
+        layout_(params.layout),
+        shared_(shared),
+        rank_(blockIdx.x % layout_.splits),
+        first_row_(blockIdx.x / layout_.splits * layout_.weight_rows),
+        end_row_(min(first_row_ + layout_.weight_rows, params.op.n)),
+        first_token_(blockIdx.y * kTokens),
+        first_block_(params.op.k_blocks * rank_ / layout_.splits),
+        end_block_(params.op.k_blocks * (rank_ + 1) / layout_.splits) {}
+
+  __device__ void InitBarriers() const {
+    if (threadIdx.x < layout_.stages) {
+      Control& control = ControlOf(threadIdx.x);
+      control.full.init(1 + 32 + layout_.quantizer_warps);  // Tile loader, scale loader's lanes.
+      control.empty.init(layout_.consumer_warps);
+      control.raw_tokens.init(1);
+    } else if (threadIdx.x == layout_.stages && layout_.splits > 1) {
+      const int owned = CeilDiv(layout_.output_warps() - rank_, layout_.splits);
+      InboxBarrier().init(1);
+      InboxBarrier().arrive_and_expect_tx(owned * (layout_.splits - 1) * 32 * sizeof(Sum));
+    }
+    sm90::PublishBarriers(layout_.splits > 1);
+  }
+
+  // One thread.
+  __device__ void LoadTiles() const {
+    sm90::PrefetchTensorMap(p_.a_map);
+    sm90::PrefetchTensorMap(p_.b_map);
+    int early_end = first_block_;
+    if (p_.op.weights_settled) {
+      for (int stage = 0; stage < layout_.stages && early_end < end_block_; ++stage) {
+        LoadWeights(stage, early_end);
+        early_end += kDepth;
+      }
+    }
+    AwaitPreviousKernel();
+    ForEachStage([&](sm90::RingPosition ring, int block) {
+      if (block >= early_end) {
+        ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
+        LoadWeights(ring.stage, block);
+      }
+      LoadTokens(ring.stage, block);
+    });
+  }
+
+  // One warp, whose lanes share out a stage's blocks of K.
+  __device__ void LoadScales() const {
+    const Operands& op = p_.op;
+    constexpr int kStep = 32 / kDepth;
+    const int d = sm90::LaneIndex() / kStep, first = sm90::LaneIndex() % kStep;
+    const int b_row = first_row_ >> op.b_scale_shift;
+    ScaleCursor<kStep, CeilDiv(kTokens, kStep), kDepth> a(op.a_scale, first_token_ + first, op.m,
+                                                          first_block_ + d);
+    ScaleCursor<kStep, kMaxStreamRows / kStep, kDepth> b(
+        op.b_scale, b_row + first, b_row + ScaleIndexOf(end_row_ - 1) + 1, first_block_ + d);
+    AwaitPreviousKernel();
+    ForEachStage([&](sm90::RingPosition ring, int block) {
+      Control& control = ControlOf(ring.stage);
+      control.empty.wait(ring.phase ^ 1);
+      if (block + d < end_block_) {
+        b.CopyNext(BScales(control, d) + first);
+        if constexpr (!kShape.quantizes) a.CopyNext(control.a_scale[d] + first);
+      }
+      sm90::ArriveAfterCopies(control.full);
+    });
+  }
+
+  // Each quantiser warp. Eight lanes take the 128 values that share a scale.
+  template <class T>
+  __device__ void QuantizeTokens(int warp) const {
+    const int lane = sm90::LaneIndex();
+    AwaitPreviousKernel();
+    ForEachStage([&](sm90::RingPosition ring, int block) {
+      Control& control = ControlOf(ring.stage);
+      control.raw_tokens.wait(ring.phase);
+      for (int first = 4 * warp; first < layout_.token_rows * kDepth;
+           first += 4 * layout_.quantizer_warps) {
+        const int token = (first + lane / 8) / kDepth, d = (first + lane / 8) % kDepth;
+        const bool active = token < layout_.token_rows && block + d < end_block_;
+        const int offset = token * kBlockK + lane % 8 * 16;
+        char* tokens = Slice(ring.stage, d) + layout_.weight_rows * kBlockK;
+        Vector<uint32_t, 8> raw{};
+        if (active)
+          raw = *reinterpret_cast<decltype(raw)*>(tokens + kTokens * kBlockK + 2 * offset);
+        float values[16];
+        ToFloats(BitCast<Vector<T, 16>>(raw), values);
+        const float scale = Fp8Scale(MaxOverLanes<8>(AbsMax(values)));
+        if (active) {
+          *reinterpret_cast<uint4*>(tokens + sm90::Swizzle<kBlockK>(offset)) =
+              BitCast<uint4>(ToE4m3(values, scale));
+          if (lane % 8 == 0) control.a_scale[d][token] = scale;
+        }
+      }
+      sm90::FenceForAsyncReads();
+      __syncwarp();
+      if (lane == 0) control.full.arrive();
+    });
+  }
+
+  // Each consumer warp. Rows past the strip and tokens past M give garbage that is never stored.
+  __device__ void Consume(int warp) const {
+    const Operands& op = p_.op;
+    const int col = first_row_ + warp * sm90::kWarpRows;
+    const int rows[] = {min(col + sm90::LaneIndex() / 4, end_row_ - 1),
+                        min(col + sm90::LaneIndex() / 4 + 8, end_row_ - 1)};
+    const int scale_index[] = {ScaleIndexOf(rows[0]), ScaleIndexOf(rows[1])};
+    const int owner = warp % layout_.splits;
+    AwaitPreviousKernel();
+
+    float bias[2] = {};
+    if (op.bias.data && owner == rank_) {
+      for (int i : {0, 1})
+        bias[i] = LoadFloat(op.bias.data, op.bias.dtype, op.bias.Offset(0, rows[i]));
+    }
+    Sum sum;
+#pragma unroll
+    for (int i = 0; i < kTokens / 2; ++i) sum[i] = bias[i / 2 % 2];
+    ForEachStage([&](sm90::RingPosition ring, int block) {
+      Accumulate(warp, ring, end_block_ - block, scale_index, sum);
+    });
+
+    if (warp >= layout_.output_warps()) return;
+    if (owner != rank_) return SendSum(warp, owner, sum);
+    if (layout_.splits > 1) AddReceivedSums(warp, sum);
+    StoreTransposed(sum, op, first_token_, col, end_row_, p_.store_vectors);
+  }
+
+ private:
+  static constexpr int kTokens = kShape.tokens, kDepth = kShape.depth;
+  using Sum = float[kTokens / 2];
+
+  // Followed by kDepth x b_scales floats.
+  struct Control : sm90::StageBarriers {
+    sm90::Barrier raw_tokens;
+    alignas(16) float a_scale[kDepth][kTokens];
+  };
+  static_assert(sizeof(Control) == StreamLayout::kBarrierBytes + 4 * kDepth * kTokens);
+
+  __device__ char* Slice(int stage, int d) const {
+    return shared_ + (stage * kDepth + d) * layout_.slice_bytes;
+  }
+  __device__ Control& ControlOf(int stage) const {
+    return *reinterpret_cast<Control*>(shared_ + layout_.control_offset +
+                                       stage * layout_.control_bytes);
+  }
+  __device__ float* BScales(Control& control, int d) const {
+    return reinterpret_cast<float*>(&control + 1) + d * layout_.b_scales;
+  }
+  __device__ int ScaleIndexOf(int row) const {
+    return (row >> p_.op.b_scale_shift) - (first_row_ >> p_.op.b_scale_shift);
+  }
+  __device__ sm90::Barrier& InboxBarrier() const { return ControlOf(layout_.stages).full; }
+  // Where this lane's sums arrive, 32 lanes apart, from one of the other splits.
+  __device__ float4* Inbox(int warp, int sender) const {
+    const int slot = warp / layout_.splits * (layout_.splits - 1) + sender;
+    return reinterpret_cast<float4*>(shared_ + layout_.inbox_offset + slot * 32 * sizeof(Sum)) +
+           sm90::LaneIndex();
+  }
+
+  // Calls body(ring position, first block of K). The last stage may be partly filled.
+  template <class Body>
+  __device__ void ForEachStage(Body body) const {
+    sm90::RingPosition ring;
+#pragma unroll 1
+    for (int block = first_block_; block < end_block_; block += kDepth) {
+      body(ring, block);
+      ring.Advance(layout_.stages);
+    }
+  }
+
+  __device__ void LoadWeights(int stage, int block) const {
+    const int depth = min(kDepth, end_block_ - block);
+    const int rows = layout_.weight_rows + (kShape.quantizes ? 0 : layout_.token_rows);
+    const auto hint = p_.flags & 1 ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
+    sm90::Barrier& full = ControlOf(stage).full;
+    full.arrive_and_expect_tx(depth * rows * kBlockK);
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      if (d < depth)
+        sm90::LoadBox(p_.b_map, first_row_, (block + d) * kBlockK, Slice(stage, d), full, hint);
+    }
+  }
+
+  __device__ void LoadTokens(int stage, int block) const {
+    const int depth = min(kDepth, end_block_ - block);
+    const int offset = (layout_.weight_rows + (kShape.quantizes ? kTokens : 0)) * kBlockK;
+    sm90::Barrier& barrier = kShape.quantizes ? ControlOf(stage).raw_tokens : ControlOf(stage).full;
+    if (kShape.quantizes) barrier.arrive_and_expect_tx(depth * layout_.token_rows * kBlockK * 2);
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      if (d < depth)
+        sm90::LoadBox(p_.a_map, first_token_, (block + d) * kBlockK, Slice(stage, d) + offset,
+                      barrier);
+    }
+  }
+
+  // Adds the scaled products of a stage's first `depth` blocks to `sum`, and frees the stage.
+  __device__ void Accumulate(int warp, sm90::RingPosition ring, int depth,
+                             const int (&scale_index)[2], Sum& sum) const {
+    const int lane = sm90::LaneIndex();
+    Control& control = ControlOf(ring.stage);
+    control.full.wait(ring.phase);
+    Sum product[kDepth];
+    float2 a_scale[kDepth][kTokens / 8];
+    float b_scale[kDepth][2];
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      const auto slice =
+          sm90::TileDescriptor(shared_) + (ring.stage * kDepth + d) * layout_.slice_bytes;
+      sm90::StartE4m3Product(slice + warp / 4 * sm90::kWarpgroupRows * kBlockK,
+                             slice + layout_.weight_rows * kBlockK, product[d]);
+    }
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+#pragma unroll
+      for (int j = 0; j < kTokens / 8; ++j) {
+        a_scale[d][j] = reinterpret_cast<const float2*>(control.a_scale[d])[4 * j + lane % 4];
+      }
+      for (int i : {0, 1}) b_scale[d][i] = BScales(control, d)[scale_index[i]];
+    }
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) sm90::AwaitProduct(product[d]);
+    __syncwarp();
+    if (lane == 0) control.empty.arrive();
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      if (d > 0 && d >= depth) break;
+#pragma unroll
+      for (int i = 0; i < kTokens / 2; ++i) {
+        const float2 pair = a_scale[d][i / 4];
+        sum[i] = fmaf((i % 2 ? pair.y : pair.x) * b_scale[d][i / 2 % 2], product[d][i], sum[i]);
+      }
+    }
+  }
+
+  __device__ void SendSum(int warp, int owner, const Sum& sum) const {
+    float4* inbox = Inbox(warp, rank_ - (rank_ > owner));
+#pragma unroll
+    for (int i = 0; i < kTokens / 2; i += 4) {
+      sm90::SendToBlock(owner, inbox + 8 * i, {sum[i], sum[i + 1], sum[i + 2], sum[i + 3]},
+                        InboxBarrier());
+    }
+  }
+
+  __device__ void AddReceivedSums(int warp, Sum& sum) const {
+    const float4* inbox = Inbox(warp, 0);
+    InboxBarrier().wait(0);
+#pragma unroll 1
+    for (int sender = 1; sender < layout_.splits; ++sender, inbox += 4 * kTokens) {
+#pragma unroll
+      for (int i = 0; i < kTokens / 2; i += 4) {
+        const float4 part = inbox[8 * i];
+        sum[i] += part.x, sum[i + 1] += part.y, sum[i + 2] += part.z, sum[i + 3] += part.w;
+      }
+    }
+  }
+
+  const StreamParams& p_;
+  const StreamLayout& layout_;
+  char* shared_;
+  int rank_;
+  int first_row_, end_row_;  // Of b.
+  int first_token_;
+  int first_block_, end_block_;  // Of K.
+};
+
+template <int kTokens, int kDepth, bool kQuantizes, int kMaxThreads>
+__global__ __launch_bounds__(kMaxThreads) void StreamKernel(const
+                                                            __grid_constant__ StreamParams params) {
+  constexpr StreamShape kShape{kTokens, kDepth, kQuantizes};
+  extern __shared__ __align__(1024) char shared[];
+  const StreamBlock<kShape> block(params, shared);
+  block.InitBarriers();
+  const int warp = sm90::WarpIndex(), producer = warp - params.layout.consumer_warps;
+  if (producer < 0) {
+    block.Consume(warp);
+  } else if (producer == 0) {
+    if (cute::elect_one_sync()) block.LoadTiles();
+  } else if (producer == 1) {
+    block.LoadScales();
+  } else if constexpr (kShape.quantizes) {
+    params.op.a.dtype == DType::kBFloat16
+        ? block.template QuantizeTokens<__nv_bfloat16>(producer - 2)
+        : block.template QuantizeTokens<__half>(producer - 2);
+  }
+}
+
+template <StreamShape kShape>
+void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
+  const StreamLayout layout(kShape, op.m, op.b_scale_shift == 0, schedule);
+  const StreamParams params{
+      .a_map = MakeTensorMap(op.a, op.m, op.k, {layout.token_rows, kBlockK, !kShape.quantizes}),
+      .b_map = MakeTensorMap(op.b, op.n, op.k, {layout.weight_rows, kBlockK, true}),
+      .op = op,
+      .layout = layout,
+      .store_vectors = SizeOf(op.out.dtype) == 2 && op.out.RowsAlignedTo(8) && op.n % 4 == 0,
+      .flags = schedule.flags,
+  };
+  const dim3 grid(CeilDiv(op.n, layout.weight_rows) * layout.splits, CeilDiv(op.m, kShape.tokens));
+  Launch<StreamKernel<kShape.tokens, kShape.depth, kShape.quantizes, kShape.max_threads()>>(
+      {grid, layout.threads(), layout.shared_bytes, layout.splits}, params, stream);
+}
+
+template <StreamShape kShape>
+Variant StreamVariant() {
+  return {
+      .name = Concat("sm90_stream_", kShape.tokens, "d", kShape.depth,
+                     kShape.quantizes ? "_quantizing" : ""),
+      .refusal = [](const Problem& problem,
+                    const DeviceFacts& device) { return StreamRefusal(kShape, problem, device); },
+      .schedules =
+          [](const Problem& problem, const DeviceFacts& device) {
+            return StreamSchedules(kShape, problem, device);
+          },
+      .launch = LaunchStream<kShape>,
+  };
+}
+
+}  // namespace warpkiln::fp8_gemm

@@ -1,0 +1,90 @@
+#include "kernels/fp8_gemm/staging.h"
+
+#include "kernels/copy/copy.h"
+#include "kernels/quantize/fp8_launch.h"
+#include "kernels/runtime/tensor_map.h"
+
+namespace warpkiln::fp8_gemm {
+namespace {
+
+// A tensor whose leading dimensions merge into rows that are `row_stride` apart.
+TensorView Place(const Dims& shape, DType dtype, int64_t row_stride, int64_t col_stride,
+                 int64_t elements, Arena& arena) {
+  TensorView view = TensorView::Contiguous(arena.Take(elements * SizeOf(dtype)), dtype,
+                                           shape.With(-1, row_stride));
+  view.shape = shape;
+  view.strides[-1] = col_stride;
+  return view;
+}
+
+TensorView PlaceAlignedRows(const Dims& shape, DType dtype, Arena& arena) {
+  const int64_t pitch = RoundUp(shape[-1], kTmaAlignment);
+  return Place(shape, dtype, pitch, 1, shape.Product(shape.rank() - 1) * pitch, arena);
+}
+
+// A kernel reads one column of scales at a time.
+TensorView PlaceScales(const Dims& shape, DType dtype, Arena& arena) {
+  const int64_t rows = shape.Product(shape.rank() - 1);
+  return Place(shape, dtype, 1, rows, rows * shape[-1], arena);
+}
+
+Matrix MatrixOf(const std::optional<TensorView>& staged, const TensorView& given) {
+  return Rows(staged ? *staged : given).matrix();
+}
+
+Matrix MatrixOf(const std::optional<TensorView>& staged, const std::optional<TensorView>& given) {
+  return staged || given ? Rows(staged ? *staged : *given).matrix() : Matrix{};
+}
+
+}  // namespace
+
+Staging::Staging(const Fp8GemmArgs& args, const Problem& problem, const Schedule& schedule,
+                 Arena& arena)
+    : args_(args), problem_(problem) {
+  if (!Rows(args.out).is_matrix()) out_ = PlaceAlignedRows(args.out.shape, args.out.dtype, arena);
+  if (problem.k == 0) return;
+
+  if (!args.b_scale) {
+    b_ = PlaceAlignedRows(args.b.shape, DType::kE4M3, arena);
+    b_scale_ = PlaceScales(Fp8ScaleShape(args.b.shape, Fp8Block::k128x128), DType::kFloat32, arena);
+  }
+  if (schedule.quantizes_a) return;
+  // A copy of `a` is cheap beside the product. It also keeps the choice of kernel, and so a row's
+  // bits, independent of how that row happens to be aligned.
+  const bool usable = problem.b_suits_tma ? problem.a_suits_tma : Rows(args.a).is_matrix();
+  if (problem.a_is_16bit || !usable) a_ = PlaceAlignedRows(args.a.shape, DType::kE4M3, arena);
+  if (problem.a_is_16bit || !Rows(*args.a_scale).is_matrix()) {
+    a_scale_ = PlaceScales(Fp8ScaleShape(args.a.shape, Fp8Block::k1x128),
+                           args.a_scale ? args.a_scale->dtype : DType::kFloat32, arena);
+  }
+}
+
+Operands Staging::Prepare(Stream stream) const {
+  if (b_) LaunchQuantizeFp8({args_.b, *b_, *b_scale_, Fp8Block::k128x128}, stream);
+  if (problem_.a_is_16bit) {
+    if (a_) LaunchQuantizeFp8({args_.a, *a_, *a_scale_, Fp8Block::k1x128}, stream);
+  } else {
+    if (a_) LaunchCopy(args_.a, *a_, stream);
+    if (a_scale_) LaunchCopy(*args_.a_scale, *a_scale_, stream);
+  }
+  return {
+      .m = problem_.m,
+      .n = problem_.n,
+      .k = problem_.k,
+      .k_blocks = problem_.k_blocks(),
+      .a = MatrixOf(a_, args_.a),
+      .b = MatrixOf(b_, args_.b),
+      .a_scale = MatrixOf(a_scale_, args_.a_scale),
+      .b_scale = MatrixOf(b_scale_, args_.b_scale),
+      .out = MatrixOf(out_, args_.out),
+      .bias = MatrixOf(std::nullopt, args_.bias),
+      .b_scale_shift = problem_.b_has_row_scales ? 0 : 7,
+      .weights_settled = a_ || a_scale_,
+  };
+}
+
+void Staging::Finish(Stream stream) const {
+  if (out_) LaunchCopy(*out_, args_.out, stream);
+}
+
+}  // namespace warpkiln::fp8_gemm

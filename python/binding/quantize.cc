@@ -1,0 +1,30 @@
+#include "kernels/quantize/quantize.h"
+
+#include "python/binding/ops.h"
+#include "python/binding/tensors.h"
+
+namespace warpkiln::binding {
+namespace {
+
+Fp8Block ToBlock(int block_rows) { return block_rows == 1 ? Fp8Block::k1x128 : Fp8Block::k128x128; }
+
+bool Quantize(py::handle x, py::handle q, py::handle scale, int block_rows, py::handle pow2) {
+  const QuantizeFp8Args args{View(x, "x"), View(q, "q"), View(scale, "scale"), ToBlock(block_rows),
+                             Flag(pow2, "pow2_scales")};
+  return RunOrValidate(QuantizeFp8, args, args.x.device);
+}
+
+bool Dequantize(py::handle q, py::handle scale, py::handle out, int block_rows) {
+  const DequantizeFp8Args args{View(q, "q"), View(scale, "scale"), View(out, "out"),
+                               ToBlock(block_rows)};
+  return RunOrValidate(DequantizeFp8, args, args.q.device);
+}
+
+}  // namespace
+
+void BindQuantize(py::module_& module) {
+  module.def("quantize_fp8", &Quantize);
+  module.def("dequantize_fp8", &Dequantize);
+}
+
+}  // namespace warpkiln::binding

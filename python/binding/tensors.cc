@@ -1,0 +1,117 @@
+#include "python/binding/tensors.h"
+
+#include "dlpack/dlpack.h"
+#include "kernels/common/fail.h"
+
+namespace warpkiln::binding {
+namespace {
+
+struct Torch {
+  PyTypeObject* tensor_type;
+  const DLPackExchangeAPI* exchange;
+  py::handle uint8;
+};
+
+// The package has imported torch by now, so this takes no lock but the GIL.
+const Torch& GetTorch() {
+  static const Torch torch = [] {
+    const py::module_ module = py::module_::import("torch");
+    py::object type = module.attr("Tensor");
+    const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
+    if (!PyCapsule_CheckExact(capsule.ptr())) {
+      Fail<UnsupportedError>("warpkiln needs torch 2.10 or later");
+    }
+    return Torch{reinterpret_cast<PyTypeObject*>(type.release().ptr()),
+                 capsule.cast<py::capsule>().get_pointer<DLPackExchangeAPI>(),
+                 py::object(module.attr("uint8")).release()};
+  }();
+  return torch;
+}
+
+DType ToDType(DLDataType type) {
+  static constexpr struct {
+    uint8_t code, bits;
+    DType dtype;
+  } kTypes[] = {
+      {kDLFloat, 32, DType::kFloat32},     {kDLBfloat, 16, DType::kBFloat16},
+      {kDLFloat8_e4m3fn, 8, DType::kE4M3}, {kDLFloat, 16, DType::kFloat16},
+      {kDLInt, 32, DType::kInt32},         {kDLInt, 64, DType::kInt64},
+      {kDLInt, 16, DType::kInt16},         {kDLInt, 8, DType::kInt8},
+      {kDLUInt, 8, DType::kUInt8},         {kDLFloat8_e8m0fnu, 8, DType::kE8M0},
+      {kDLFloat8_e5m2, 8, DType::kE5M2},   {kDLFloat8_e4m3fnuz, 8, DType::kE4M3Fnuz},
+      {kDLFloat, 64, DType::kFloat64},     {kDLBool, 8, DType::kBool},
+  };
+  for (const auto& known : kTypes) {
+    if (type.code == known.code && type.bits == known.bits && type.lanes == 1) return known.dtype;
+  }
+  return DType::kOther;
+}
+
+[[noreturn]] void FailForPlace(py::handle tensor, const char* name) {
+  Fail<ValueError>(name, " is a ", py::str(tensor.attr("layout")).cast<std::string>(), " ",
+                   Py_TYPE(tensor.ptr())->tp_name, " on ",
+                   py::str(tensor.attr("device")).cast<std::string>(),
+                   ", expected a dense tensor with data on cpu or cuda");
+}
+
+}  // namespace
+
+TensorView View(py::handle tensor, const char* name) {
+  const Torch& torch = GetTorch();
+  if (!PyObject_TypeCheck(tensor.ptr(), torch.tensor_type)) {
+    Fail<TypeError>(name, " is a ", Py_TYPE(tensor.ptr())->tp_name, ", expected a torch.Tensor");
+  }
+  DLTensor source;
+  if (torch.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &source) != 0) {
+    PyErr_Clear();
+    FailForPlace(tensor, name);
+  }
+  const DLDeviceType type = source.device.device_type;
+  if (type != kDLCUDA && type != kDLCPU) FailForPlace(tensor, name);
+  if (source.ndim > Dims::kMaxRank) {
+    Fail<ValueError>(name, " has ", source.ndim, " dimensions, expected at most ", Dims::kMaxRank);
+  }
+  return {static_cast<char*>(source.data) + source.byte_offset, ToDType(source.dtype),
+          Dims(source.shape, source.ndim), Dims(source.strides, source.ndim),
+          type == kDLCPU ? Device{Device::Kind::kCpu, 0}
+                         : Device{Device::Kind::kCuda, source.device.device_id}};
+}
+
+std::optional<TensorView> OptionalView(py::handle tensor, const char* name) {
+  if (tensor.is_none()) return std::nullopt;
+  return View(tensor, name);
+}
+
+bool Flag(py::handle value, const char* name) {
+  if (!PyLong_Check(value.ptr())) {
+    Fail<TypeError>(name, " is a ", Py_TYPE(value.ptr())->tp_name, ", expected a bool");
+  }
+  return PyObject_IsTrue(value.ptr());
+}
+
+std::string_view KernelName(py::handle kernel) {
+  if (kernel.is_none()) return {};
+  if (!PyUnicode_Check(kernel.ptr())) {
+    Fail<TypeError>("kernel is a ", Py_TYPE(kernel.ptr())->tp_name, ", expected a str or None");
+  }
+  const auto name = kernel.cast<std::string_view>();
+  if (name.empty()) Fail<ValueError>("kernel is '', expected a kernel's name or None");
+  return name;
+}
+
+Stream CurrentStream(Device device) {
+  Stream stream = nullptr;
+  if (GetTorch().exchange->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
+    throw py::error_already_set();
+  }
+  return stream;
+}
+
+Workspace LazyWorkspace(py::handle like, py::object& owner) {
+  return {.allocate = [like, &owner](size_t bytes) {
+    owner = like.attr("new_empty")(bytes, py::arg("dtype") = GetTorch().uint8);
+    return View(owner, "workspace").data;
+  }};
+}
+
+}  // namespace warpkiln::binding

@@ -1,0 +1,45 @@
+from torch import Tensor
+
+class UnsupportedError(RuntimeError): ...
+
+class DeviceFacts:
+    def __init__(
+        self,
+        arch: int,
+        sm_count: int,
+        shared_bytes_per_block: int,
+        shared_bytes_per_sm: int,
+        l2_bytes: int,
+        dram_gb_per_s: int,
+    ) -> None: ...
+
+ARCHS: str
+
+def device_facts(index: int, /) -> DeviceFacts: ...
+def start_recording_kernels() -> None: ...
+def stop_recording_kernels() -> list[tuple[str, str]]: ...
+def quantize_fp8(x: Tensor, q: Tensor, scale: Tensor, block_rows: int, pow2: bool, /) -> bool: ...
+def dequantize_fp8(q: Tensor, scale: Tensor, out: Tensor, block_rows: int, /) -> bool: ...
+def fp8_gemm(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor | None,
+    bias: Tensor | None,
+    out: Tensor,
+    batch_invariant: bool,
+    kernel: str | None,
+    /,
+) -> bool: ...
+def fp8_gemm_kernels() -> list[str]: ...
+def fp8_gemm_plans(
+    device: DeviceFacts,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor | None,
+    bias: Tensor | None,
+    out: Tensor,
+    batch_invariant: bool,
+    /,
+) -> list[tuple[str, float]]: ...

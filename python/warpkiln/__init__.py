@@ -1,0 +1,17 @@
+"""GPU kernels for low-precision LLM inference, compiled ahead of time."""
+
+from warpkiln import nn, reference
+from warpkiln._C import UnsupportedError
+from warpkiln.ops._fp8_gemm import fp8_gemm
+from warpkiln.ops._kernels import kernels
+from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
+
+__all__ = [
+    "UnsupportedError",
+    "dequantize_fp8",
+    "fp8_gemm",
+    "kernels",
+    "nn",
+    "quantize_fp8",
+    "reference",
+]

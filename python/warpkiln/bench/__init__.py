@@ -1,0 +1,1 @@
+"""`warpkiln bench`. Nothing here is public."""

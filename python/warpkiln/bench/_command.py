@@ -1,0 +1,85 @@
+"""Time the kernels beside whichever peers are installed."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from warpkiln._info import version_of
+from warpkiln._usage import UsageError, positive_int, require_extra
+from warpkiln.bench import _fp8_gemm, _quantize_fp8, _report
+from warpkiln.bench._suite import Case, Result
+from warpkiln.bench._timing import measure
+
+SUITES = {
+    "fp8_gemm": _fp8_gemm.SUITE,
+    "quantize_fp8": _quantize_fp8.SUITE,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        type=lambda text: tuple(map(positive_int, text.split(","))),
+        help="time this in place of the models' shapes; may be repeated; "
+        + "; ".join(f"{name} takes {suite.shape}" for name, suite in SUITES.items()),
+    )
+    parser.add_argument(
+        "--peers",
+        type=lambda text: text.split(","),
+        help="only these libraries, such as deepgemm,cublas",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every time measured")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the ratios (.png or .svg)")
+
+
+def _select(names: list[str], shapes: list[tuple[int, ...]]) -> list[tuple[str, Case]]:
+    if shapes and len(names) != 1:
+        raise UsageError(f"--shape needs exactly one suite, of {', '.join(SUITES)}")
+    for name in names:
+        if name not in SUITES:
+            raise UsageError(f"the suite is {name!r}, expected one of {', '.join(SUITES)}")
+        for shape in shapes:
+            if len(shape) != len(SUITES[name].shape.split(",")):
+                raise UsageError(f"--shape is {shape}, expected {SUITES[name].shape}")
+    return [(name, case) for name in names or SUITES for case in SUITES[name].cases(shapes)]
+
+
+def _check_outputs(json: Path | None, plot: Path | None) -> None:
+    """A long run should not end in a file that cannot be written."""
+    for flag, path in (("--json", json), ("--plot", plot)):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise UsageError(f"{flag} is {path}, expected a file in a folder that exists")
+    if plot and plot.suffix not in (".png", ".svg"):
+        raise UsageError(f"--plot is {plot}, expected a .png or .svg file")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    cases = _select(arguments.suites, arguments.shape)
+    _check_outputs(arguments.json, arguments.plot)
+    require_extra("bench", "tqdm", *(["matplotlib"] if arguments.plot else []))
+    if not torch.cuda.is_available():
+        raise UsageError("it needs a GPU, and torch finds none")
+    from tqdm import tqdm
+
+    results: list[Result] = []
+    for suite, case in tqdm(cases, unit="case", disable=None):
+        starts_group = not results or (results[-1].suite, results[-1].group) != (suite, case.group)
+        results.append(measure(suite, case, arguments.peers, host_times=starts_group))
+        torch.cuda.empty_cache()
+
+    gpu = torch.cuda.get_device_name()
+    print(f"{gpu}\n\n{_report.table(results)}")
+    if arguments.json:
+        machine = {
+            "gpu": gpu,
+            "torch": str(torch.__version__),
+            "deepgemm": version_of("deep_gemm", "sgl-deep-gemm"),
+            "flashinfer": version_of("flashinfer-python"),
+        }
+        _report.write_json(arguments.json, machine, results)
+    if arguments.plot:
+        _report.write_plot(arguments.plot, gpu, results)

@@ -1,0 +1,1 @@
+"""The ops. They are private here: `warpkiln` exports them."""

@@ -1,0 +1,13 @@
+"""The ops in plain torch. They serve CPU tensors, and the tests hold the kernels to them.
+
+They run on any device and check no argument. Each also takes float64 as its output dtype, which
+gives the result before its last rounding.
+"""
+
+from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, quantize_fp8
+
+__all__ = [
+    "dequantize_fp8",
+    "fp8_gemm",
+    "quantize_fp8",
+]

@@ -1,0 +1,43 @@
+"""Each op as a function of tensors, for the rules that hold for all of them."""
+
+import pytest
+import torch
+
+import warpkiln as wk
+from tests.support.fp8 import E4M3, Gemm
+
+
+def _quantize_fp8(rows, device, seed):
+    x = torch.randn(rows, 384, generator=torch.Generator().manual_seed(seed)).to(device)
+    return lambda x: wk.quantize_fp8(x), [x]
+
+
+def _dequantize_fp8(rows, device, seed):
+    problem = Gemm.random(rows, 1, 384, device, seed=seed)
+    return lambda q, scale: (wk.dequantize_fp8(q, scale),), [problem.a, problem.a_scale]
+
+
+def _fp8_gemm(rows, device, seed, a_dtype=E4M3):
+    problem = Gemm.random(rows, 200, 384, device, a_dtype=a_dtype, bias=True, seed=seed)
+
+    def call(a, b, b_scale, bias, a_scale=None):
+        return (wk.fp8_gemm(a, b, a_scale, b_scale, bias=bias),)
+
+    tensors = [problem.a, problem.b, problem.b_scale, problem.bias, problem.a_scale]
+    return call, [tensor for tensor in tensors if tensor is not None]
+
+
+def _fp8_gemm_from_bf16(rows, device, seed):
+    return _fp8_gemm(rows, device, seed, torch.bfloat16)
+
+
+# make(rows, device, seed) gives (call, tensors). call(*tensors) returns a tuple of every tensor
+# that the op writes, and may change its arguments.
+OPS = {
+    "quantize_fp8": _quantize_fp8,
+    "dequantize_fp8": _dequantize_fp8,
+    "fp8_gemm": _fp8_gemm,
+    "fp8_gemm from bf16": _fp8_gemm_from_bf16,
+}
+
+for_each_op = pytest.mark.parametrize("make", OPS.values(), ids=OPS.keys())
