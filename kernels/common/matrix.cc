@@ -25,4 +25,11 @@ bool Rows::RowsAlignedTo(int bytes) const {
   return outer_.RowsAlignedTo(bytes);
 }
 
+MatrixStack MatrixStack::Of(const TensorView& tensor) {
+  if (tensor.rank() == 2) return {Rows(tensor).matrix()};
+  TensorView first = tensor;
+  first.shape[0] = 1;
+  return {Rows(first).matrix(), int(tensor.shape[0]), tensor.shape[0] > 1 ? tensor.strides[0] : 0};
+}
+
 }  // namespace warpkiln

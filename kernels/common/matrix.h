@@ -60,6 +60,22 @@ class Rows {
   int64_t inner_strides_[Dims::kMaxRank - 2] = {};
 };
 
+// Matrices a constant stride apart, such as the weights of experts.
+struct MatrixStack {
+  Matrix first;
+  int layers = 1;
+  int64_t layer_stride = 0;
+
+  // From a tensor of two dimensions, or of three.
+  static MatrixStack Of(const TensorView& tensor);
+
+  constexpr Matrix operator[](int layer) const {
+    Matrix matrix = first;
+    matrix.data = static_cast<char*>(first.data) + layer * layer_stride * SizeOf(first.dtype);
+    return matrix;
+  }
+};
+
 inline int64_t RowCount(const TensorView& tensor) {
   return tensor.shape.Product(tensor.rank() - 1);
 }

@@ -18,37 +18,56 @@ struct Call {
 };
 
 // Empty if there is nothing to write.
-std::optional<Call> PlanCall(const Fp8GemmArgs& args) {
-  Validate(args);
+std::optional<Call> PlanCall(const Fp8GemmArgs& args, const Groups& groups) {
   CheckOnGpu({"a", args.a});
-  if (args.out.numel() == 0) return std::nullopt;
-  const fp8_gemm::Problem problem = fp8_gemm::Describe(args);
+  if (args.out.numel() == 0 || (groups && groups.experts() == 0)) return std::nullopt;
+  const fp8_gemm::Problem problem = fp8_gemm::Describe(args, groups);
   const fp8_gemm::Plan plan =
       CachedPlan(fp8_gemm::Variants(), problem, FactsOf(args.a.device.index), args.kernel);
   Arena measure;
-  Staging{args, problem, plan.schedule, measure};
+  Staging{args, groups, problem, plan.schedule, measure};
   return Call{problem, plan, measure.used()};
+}
+
+void Run(const Fp8GemmArgs& args, const Groups& groups, Stream stream) {
+  const std::optional<Call> call = PlanCall(args, groups);
+  if (!call) return;
+  const auto& [variant, schedule] = call->plan;
+  Arena arena(Acquire(args.workspace, call->workspace_bytes));
+  const Staging staging(args, groups, call->problem, schedule, arena);
+
+  const DeviceGuard guard(args.a.device.index);
+  const fp8_gemm::Operands operands = staging.Prepare(stream);
+  NoteKernel(groups ? "fp8_grouped_gemm" : "fp8_gemm", variant->name);
+  variant->launch(operands, schedule, stream);
+  staging.Finish(stream);
+}
+
+size_t WorkspaceBytes(const Fp8GemmArgs& args, const Groups& groups) {
+  const std::optional<Call> call = PlanCall(args, groups);
+  return call ? call->workspace_bytes : 0;
 }
 
 }  // namespace
 
 void Fp8Gemm(const Fp8GemmArgs& args, Stream stream) {
-  const std::optional<Call> call = PlanCall(args);
-  if (!call) return;
-  const auto& [variant, schedule] = call->plan;
-  Arena arena(Acquire(args.workspace, call->workspace_bytes));
-  const Staging staging(args, call->problem, schedule, arena);
+  Validate(args);
+  Run(args, {}, stream);
+}
 
-  const DeviceGuard guard(args.a.device.index);
-  const fp8_gemm::Operands operands = staging.Prepare(stream);
-  NoteKernel("fp8_gemm", variant->name);
-  variant->launch(operands, schedule, stream);
-  staging.Finish(stream);
+void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream) {
+  Validate(args);
+  Run(args, {args.offsets, args.counts}, stream);
 }
 
 size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args) {
-  const std::optional<Call> call = PlanCall(args);
-  return call ? call->workspace_bytes : 0;
+  Validate(args);
+  return WorkspaceBytes(args, {});
+}
+
+size_t Fp8GroupedGemmWorkspaceBytes(const Fp8GroupedGemmArgs& args) {
+  Validate(args);
+  return WorkspaceBytes(args, {args.offsets, args.counts});
 }
 
 std::vector<std::string> Fp8GemmKernels() { return VariantNames(fp8_gemm::Variants()); }

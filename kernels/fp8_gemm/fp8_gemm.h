@@ -25,17 +25,28 @@ struct Fp8GemmArgs {
   Workspace workspace;
 };
 
+// Each group of rows of `a` meets its own expert. b is (E, N, K) e4m3, and b_scale and bias gain a
+// leading E too. Rows in no group are not read into any result, and stay untouched in `out`.
+// Exactly one of these is given, as int32 (E,). Values out of range are clamped.
+struct Fp8GroupedGemmArgs : Fp8GemmArgs {
+  std::optional<TensorView> offsets;  // Each group's end row, for an `a` of (T, K).
+  std::optional<TensorView> counts;   // Each group's rows, for an `a` of (E, max_m, K).
+};
+
 // Enqueues the product on `stream`, with no synchronisation and no allocation.
 void Fp8Gemm(const Fp8GemmArgs& args, Stream stream);
+void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream);
 
-// The workspace that these very arguments need. It is zero for e4m3 matrices with 16-byte aligned
-// rows.
+// The workspace that these very arguments need. It is zero for a dense product of e4m3 matrices
+// with 16-byte aligned rows.
 size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args);
+size_t Fp8GroupedGemmWorkspaceBytes(const Fp8GroupedGemmArgs& args);
 
-// The checks that Fp8Gemm makes first. They need no GPU and accept CPU tensors.
+// The checks that the products make first. They need no GPU and accept CPU tensors.
 void Validate(const Fp8GemmArgs& args);
+void Validate(const Fp8GroupedGemmArgs& args);
 
-// The variants in this build.
+// The variants in this build. The streaming ones serve no groups.
 std::vector<std::string> Fp8GemmKernels();
 
 }  // namespace warpkiln

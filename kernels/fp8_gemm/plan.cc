@@ -30,17 +30,19 @@ std::span<const Variant> Variants() {
   return table;
 }
 
-Problem Describe(const Fp8GemmArgs& args) {
-  const int n = args.b.shape[0];
+Problem Describe(const Fp8GemmArgs& args, const Groups& groups) {
+  const int m = RowCount(args.a), n = args.b.shape[-2];
   return {
-      .m = int(RowCount(args.a)),
+      .m = m,
       .n = n,
-      .k = int(args.b.shape[1]),
+      .k = int(args.b.shape[-1]),
+      .experts = groups ? groups.experts() : 0,
+      .max_group_rows = groups ? MaxGroupRows(args.a) : m,
       .a_is_16bit = !args.a_scale,
       .a_suits_tma = SuitsTma(args.a),
-      .b_suits_tma = !args.b_scale || SuitsTma(args.b),
-      .b_has_row_scales = args.b_scale && n > 1 && args.b_scale->shape[0] == n,
-      .out_suits_tma = SizeOf(args.out.dtype) == 2 && SuitsTma(args.out),
+      .b_suits_tma = !args.b_scale || TmaCanAddress(MatrixStack::Of(args.b)),
+      .b_has_row_scales = args.b_scale && n > 1 && args.b_scale->shape[-2] == n,
+      .out_suits_tma = SizeOf(args.out.dtype) == 2 && TmaCanStore(Rows(args.out).matrix(), n),
       .batch_invariant = args.batch_invariant,
   };
 }

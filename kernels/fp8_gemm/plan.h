@@ -11,6 +11,6 @@ namespace warpkiln::fp8_gemm {
 std::span<const Variant> Variants();
 
 // `args` is valid.
-Problem Describe(const Fp8GemmArgs& args);
+Problem Describe(const Fp8GemmArgs& args, const Groups& groups);
 
 }  // namespace warpkiln::fp8_gemm

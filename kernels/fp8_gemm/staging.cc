@@ -38,9 +38,14 @@ Matrix MatrixOf(const std::optional<TensorView>& staged, const std::optional<Ten
 
 }  // namespace
 
-Staging::Staging(const Fp8GemmArgs& args, const Problem& problem, const Schedule& schedule,
-                 Arena& arena)
-    : args_(args), problem_(problem) {
+Staging::Staging(const Fp8GemmArgs& args, const Groups& groups, const Problem& problem,
+                 const Schedule& schedule, Arena& arena)
+    : args_(args), groups_(groups), problem_(problem), row_tiles_{problem.m, schedule.tile_rows} {
+  if (groups) {
+    const int tiles =
+        MaxRowTiles(problem.m, problem.experts, problem.max_group_rows, schedule.tile_rows);
+    row_tiles_.list = static_cast<RowTile*>(arena.Take(RowTileListBytes(tiles)));
+  }
   if (!Rows(args.out).is_matrix()) out_ = PlaceAlignedRows(args.out.shape, args.out.dtype, arena);
   if (problem.k == 0) return;
 
@@ -60,6 +65,8 @@ Staging::Staging(const Fp8GemmArgs& args, const Problem& problem, const Schedule
 }
 
 Operands Staging::Prepare(Stream stream) const {
+  if (groups_) LaunchListRowTiles(groups_, row_tiles_, stream);
+  if (groups_ && out_) LaunchCopy(args_.out, *out_, stream);  // For the rows in no group.
   if (b_) LaunchQuantizeFp8({args_.b, *b_, *b_scale_, Fp8Block::k128x128}, stream);
   if (problem_.a_is_16bit) {
     if (a_) LaunchQuantizeFp8({args_.a, *a_, *a_scale_, Fp8Block::k1x128}, stream);
@@ -72,14 +79,17 @@ Operands Staging::Prepare(Stream stream) const {
       .n = problem_.n,
       .k = problem_.k,
       .k_blocks = problem_.k_blocks(),
+      .max_group_rows = problem_.max_group_rows,
+      .row_tiles = row_tiles_,
       .a = MatrixOf(a_, args_.a),
-      .b = MatrixOf(b_, args_.b),
       .a_scale = MatrixOf(a_scale_, args_.a_scale),
-      .b_scale = MatrixOf(b_scale_, args_.b_scale),
       .out = MatrixOf(out_, args_.out),
+      .b = MatrixStack::Of(b_ ? *b_ : args_.b),
+      .b_scale =
+          problem_.k ? MatrixStack::Of(b_scale_ ? *b_scale_ : *args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(std::nullopt, args_.bias),
       .b_scale_shift = problem_.b_has_row_scales ? 0 : 7,
-      .weights_settled = a_ || a_scale_,
+      .weights_settled = !groups_ && (a_ || a_scale_),
   };
 }
 

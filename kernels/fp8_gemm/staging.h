@@ -11,8 +11,9 @@ namespace warpkiln::fp8_gemm {
 
 class Staging {
  public:
-  // Only lays the stand-ins out. `args` outlives this object.
-  Staging(const Fp8GemmArgs& args, const Problem& problem, const Schedule& schedule, Arena& arena);
+  // Only lays the stand-ins out. `args` and `groups` outlive this object.
+  Staging(const Fp8GemmArgs& args, const Groups& groups, const Problem& problem,
+          const Schedule& schedule, Arena& arena);
 
   // Enqueues the kernels that fill the stand-ins for inputs, and returns what to multiply.
   Operands Prepare(Stream stream) const;
@@ -21,7 +22,9 @@ class Staging {
 
  private:
   const Fp8GemmArgs& args_;
+  const Groups& groups_;
   Problem problem_;
+  RowTiles row_tiles_;
   std::optional<TensorView> a_, a_scale_, b_, b_scale_, out_;
 };
 

@@ -20,40 +20,58 @@ void CheckOperand(Arg values, Arg scale) {
   }
 }
 
-void CheckWeightScaleShape(const TensorView& scale, int64_t n, int64_t k_blocks) {
-  const Dims per_block{CeilDiv(n, kBlockK), k_blocks}, per_row{n, k_blocks};
+void CheckWeightScaleShape(const TensorView& scale, const Dims& b_shape) {
+  const Dims per_row = b_shape.With(-1, CeilDiv(b_shape[-1], kBlockK));
+  const Dims per_block = per_row.With(-2, CeilDiv(b_shape[-2], kBlockK));
   if (scale.shape != per_block && scale.shape != per_row) {
-    Fail<ValueError>("b_scale has shape ", scale.shape,
-                     ", expected (ceil(N / 128), ceil(K / 128)) = ", per_block,
-                     " or (N, ceil(K / 128)) = ", per_row);
+    const char* open = b_shape.rank() == 3 ? "(E, " : "(";
+    Fail<ValueError>("b_scale has shape ", scale.shape, ", expected ", open,
+                     "ceil(N / 128), ceil(K / 128)) = ", per_block, " or ", open,
+                     "N, ceil(K / 128)) = ", per_row);
   }
 }
 
-}  // namespace
-
-void Validate(const Fp8GemmArgs& args) {
+// `b` has the right rank.
+void CheckProduct(const Fp8GemmArgs& args, const Groups& groups) {
   const Arg a{"a", args.a}, b{"b", args.b}, bias{"bias", args.bias}, out{"out", args.out};
   const Arg a_scale{"a_scale", args.a_scale}, b_scale{"b_scale", args.b_scale};
+  const Arg offsets{"offsets", groups.offsets}, counts{"counts", groups.counts};
   CheckOperand(a, a_scale);
   CheckOperand(b, b_scale);
   CheckDType(bias, {DType::kBFloat16, DType::kFloat16, DType::kFloat32});
   CheckDType(out, {DType::kBFloat16, DType::kFloat16, DType::kFloat32});
 
   CheckRank(a, 1, Dims::kMaxRank, "(..., K)");
-  CheckRank(b, 2, 2, "(N, K)");
-  const int64_t n = args.b.shape[0], k = args.a.shape[-1], k_blocks = CeilDiv(k, kBlockK);
-  CheckShape(b, {n, k}, "(N, K) with the K of a");
+  const int64_t n = args.b.shape[-2], k = args.a.shape[-1];
+  CheckShape(b, args.b.shape.With(-1, k),
+             groups ? "(E, N, K) with the K of a" : "(N, K) with the K of a");
   CheckExtent("a", "rows", RowCount(args.a));
   CheckExtent("a", "columns", k);
   CheckExtent("b", "rows", n);
-  CheckShape(a_scale, args.a.shape.With(-1, k_blocks), "(..., ceil(K / 128))");
-  if (args.b_scale) CheckWeightScaleShape(*args.b_scale, n, k_blocks);
-  CheckShape(bias, {n}, "(N,)");
+  CheckShape(a_scale, args.a.shape.With(-1, CeilDiv(k, kBlockK)), "(..., ceil(K / 128))");
+  if (args.b_scale) CheckWeightScaleShape(*args.b_scale, args.b.shape);
+  CheckShape(bias, groups ? Dims{groups.experts(), n} : Dims{n}, groups ? "(E, N)" : "(N,)");
   CheckShape(out, args.a.shape.With(-1, n), "(..., N)");
 
-  CheckMemory({a, b, a_scale, b_scale, bias, out});
-  CheckWritable(out, {a, b, a_scale, b_scale, bias});
+  CheckMemory({a, b, a_scale, b_scale, bias, out, offsets, counts});
+  CheckWritable(out, {a, b, a_scale, b_scale, bias, offsets, counts});
   if (!args.kernel.empty()) FindVariant(fp8_gemm::Variants(), args.kernel);
+}
+
+}  // namespace
+
+void Validate(const Fp8GemmArgs& args) {
+  CheckRank({"b", args.b}, 2, 2, "(N, K)");
+  CheckProduct(args, {});
+}
+
+void Validate(const Fp8GroupedGemmArgs& args) {
+  // Quantising every expert on the way would take a workspace as large as the weights.
+  CheckDType({"b", args.b}, {DType::kE4M3});
+  CheckRank({"b", args.b}, 3, 3, "(E, N, K)");
+  const Groups groups{args.offsets, args.counts};
+  CheckGroups(groups, args.a, args.b.shape[0]);
+  CheckProduct(args, groups);
 }
 
 }  // namespace warpkiln

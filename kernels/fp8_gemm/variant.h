@@ -6,6 +6,7 @@
 
 #include "kernels/common/math.h"
 #include "kernels/common/matrix.h"
+#include "kernels/matmul/row_tiles.h"
 #include "kernels/runtime/variants.h"
 
 namespace warpkiln::fp8_gemm {
@@ -14,6 +15,8 @@ inline constexpr int kBlockK = 128;
 
 struct Problem {
   int m, n, k;
+  int experts;         // 0 for a dense product.
+  int max_group_rows;  // M for a dense product.
   bool a_is_16bit;
   bool a_suits_tma;  // Otherwise a copy or a quantised copy is made that does.
   bool b_suits_tma;
@@ -31,6 +34,7 @@ struct Schedule {
   bool quantizes_a = false;  // The kernel takes 16-bit activations as they are.
   int blocks = 0;
   int stages = 0;
+  int tile_rows = 1;    // Rows of a for each tile.
   int weight_rows = 0;  // Rows of b for each block.
   int splits = 1;       // Blocks that share an output tile, each taking a part of K.
   int pair_m = 1;       // 2 where neighbours along M share each load of b.
@@ -45,10 +49,13 @@ struct Schedule {
 
 struct Operands {
   int m, n, k, k_blocks;
-  Matrix a, b, a_scale, b_scale, out;
-  Matrix bias;        // One row, with null data if there is none.
-  int b_scale_shift;  // Row i of b uses scale row i >> b_scale_shift.
-  // The kernel just before this one wrote neither b nor b_scale, so loading them need not wait.
+  int max_group_rows;
+  RowTiles row_tiles;
+  Matrix a, a_scale, out;
+  MatrixStack b, b_scale;  // A layer for each expert.
+  Matrix bias;             // A row for each expert, with null data if there is none.
+  int b_scale_shift;       // Row i of b uses scale row i >> b_scale_shift.
+  // The product is dense and the kernel just before did not write b, so loading it need not wait.
   bool weights_settled;
 };
 

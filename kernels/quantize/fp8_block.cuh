@@ -16,15 +16,22 @@ __device__ __forceinline__ float MaxOrNan(float x, float y) {
   return result;
 }
 
-template <int N>
-__device__ __forceinline__ float AbsMax(const float (&values)[N]) {
-  float even = 0, odd = 0;
+// 16-bit values are compared two at a time.
+template <class T, int N>
+__device__ __forceinline__ float AbsMax(const Vector<T, N>& vector) {
+  if constexpr (sizeof(T) == 2) {
+    using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    const auto pairs = BitCast<Vector<Pair, N / 2>>(vector);
+    Pair amax = __habs2(pairs.values[0]);
 #pragma unroll
-  for (int i = 0; i < N; i += 2) {
-    even = MaxOrNan(even, fabsf(values[i]));
-    odd = MaxOrNan(odd, fabsf(values[i + 1]));
+    for (int i = 1; i < N / 2; ++i) amax = __hmax2_nan(amax, __habs2(pairs.values[i]));
+    return MaxOrNan(__low2float(amax), __high2float(amax));
+  } else {
+    float amax = 0;
+#pragma unroll
+    for (float value : vector.values) amax = MaxOrNan(amax, fabsf(value));
+    return amax;
   }
-  return MaxOrNan(even, odd);
 }
 
 // Over each aligned group of kLanes lanes. The whole warp calls it.
@@ -44,37 +51,52 @@ __device__ __forceinline__ float RoundUpToPowerOfTwo(float value) {
                                          : (bits + 0x7fffff) & 0x7f800000);
 }
 
-__device__ __forceinline__ float Fp8Scale(float amax, bool pow2 = false) {
-  const float scale = amax / 448;
-  if (!isfinite(scale)) return __uint_as_float(0x7fc00000);
-  if (scale == 0) return 1;
-  return pow2 ? RoundUpToPowerOfTwo(scale) : scale;
-}
+// A block's scale, and the codes of its values. Both are defined by correctly rounded float32
+// quotients: 16-bit inputs often land next to a tie between two codes, where a bare product with
+// 1 / scale can fall either way.
+class Fp8Scale {
+ public:
+  __device__ explicit Fp8Scale(float amax, bool pow2 = false)
+      : ordinary_(amax == 0 || (amax > 0x1p-50f && amax < 0x1p60f)) {
+    constexpr float kMax = 448;
+    scale_ = Divide(amax, kMax, 1 / kMax);
+    if (__builtin_expect(!ordinary_, 0)) scale_ = isfinite(amax) ? amax / kMax : NAN;
+    if (scale_ == 0) scale_ = 1;
+    if (pow2 && !isnan(scale_)) scale_ = RoundUpToPowerOfTwo(scale_);
+    inverse_ = __frcp_rn(scale_);
+  }
 
-// e4m3(value / scale), with the quotient correctly rounded to float32 first. 16-bit inputs often
-// land next to a tie between two codes, where a bare product with 1 / scale can fall either way.
-template <int N>
-__device__ __forceinline__ Vector<uint16_t, N / 2> ToE4m3(const float (&values)[N], float scale) {
-  float quotients[N];
-  if (scale > 0x1p-60f && scale < 0x1p60f) {
-    // Far from underflow the remainder is exact, and one correction is enough.
-    const float inverse = __frcp_rn(scale);
+  __device__ float value() const { return scale_; }
+
+  template <class T, int N>
+  __device__ Vector<uint16_t, N / 2> Quantize(const Vector<T, N>& vector) const {
+    float values[N];
+    ToFloats(vector, values);
+    if (__builtin_expect(ordinary_, 1)) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const float guess = __fmul_rn(values[i], inverse);
-      quotients[i] = fmaf(-fmaf(guess, scale, -values[i]), inverse, guess);
+      for (float& value : values) value = Divide(value, scale_, inverse_);
+    } else {
+#pragma unroll
+      for (float& value : values) value /= scale_;
     }
-  } else {
+    Vector<uint16_t, N / 2> codes;
 #pragma unroll
-    for (int i = 0; i < N; ++i) quotients[i] = values[i] / scale;
+    for (int i = 0; i < N / 2; ++i) {
+      codes.values[i] =
+          __nv_cvt_float2_to_fp8x2({values[2 * i], values[2 * i + 1]}, __NV_SATFINITE, __NV_E4M3);
+    }
+    return codes;
   }
-  Vector<uint16_t, N / 2> codes;
-#pragma unroll
-  for (int i = 0; i < N / 2; ++i) {
-    codes.values[i] = __nv_cvt_float2_to_fp8x2({quotients[2 * i], quotients[2 * i + 1]},
-                                               __NV_SATFINITE, __NV_E4M3);
+
+ private:
+  // Far from underflow and overflow the remainder is exact, and one correction is enough.
+  static __device__ float Divide(float dividend, float divisor, float inverse) {
+    const float guess = __fmul_rn(dividend, inverse);
+    return fmaf(-fmaf(guess, divisor, -dividend), inverse, guess);
   }
-  return codes;
-}
+
+  bool ordinary_;
+  float scale_, inverse_;
+};
 
 }  // namespace warpkiln

@@ -1,5 +1,5 @@
-// Half a warp covers the 128 columns of a block. Each thread loads several rows before it uses the
-// first, which keeps enough bytes in flight to fill the memory bus.
+// Eight lanes cover the 128 columns of a block, with two runs each. A thread loads all its runs
+// before it uses the first, which keeps enough bytes in flight to fill the memory bus.
 #include "kernels/common/log.h"
 #include "kernels/device/grid.cuh"
 #include "kernels/quantize/fp8_block.cuh"
@@ -9,9 +9,9 @@
 
 namespace warpkiln {
 
-constexpr int kLanesPerBlock = kFp8BlockSize / kRun;
+constexpr int kTeamLanes = 8;
 constexpr int kThreads = 256;
-constexpr int kHalfWarps = kThreads / kLanesPerBlock;
+constexpr int kTeams = kThreads / kTeamLanes;
 
 template <class T, bool kVectors>
 struct QuantizeParams {
@@ -22,74 +22,78 @@ struct QuantizeParams {
   int col_blocks;
   bool pow2;
 
-  __device__ void Write(uint32_t row, int col, const float (&values)[kRun], float scale) const {
-    q.Store(row, col, BitCast<Run<uint8_t>>(ToE4m3(values, scale)));
+  // A lane's share of one row of a block.
+  using Share = Vector<T, 2 * kRun>;
+  static constexpr int kHalf = kTeamLanes * kRun;
+
+  __device__ Share Load(uint32_t row, int col) const {
+    const Run<T> runs[] = {x.Load(row, col), x.Load(row, col + kHalf)};
+    return BitCast<Share>(runs);
+  }
+  __device__ void Store(uint32_t row, int col, const Share& share, const Fp8Scale& scale) const {
+    const auto codes = BitCast<Vector<Run<uint8_t>, 2>>(scale.Quantize(share));
+    q.Store(row, col, codes.values[0]);
+    q.Store(row, col + kHalf, codes.values[1]);
   }
   __device__ float& Scale(uint32_t row, int col_block) const {
     return static_cast<float*>(scale.data())[scale.Offset(row, col_block)];
   }
 };
 
-// A half warp takes one column block of kDepth rows.
+// A team takes one column block of kDepth rows.
 template <class T, bool kVectors, int kDepth>
-__global__ __launch_bounds__(kThreads) void Quantize1x128(
-    const __grid_constant__ QuantizeParams<T, kVectors> p) {
-  const uint64_t item = uint64_t{blockIdx.x} * kHalfWarps + threadIdx.x / kLanesPerBlock;
+__global__ void __launch_bounds__(kThreads)
+    Quantize1x128(const __grid_constant__ QuantizeParams<T, kVectors> p) {
+  const uint64_t item = uint64_t{blockIdx.x} * kTeams + threadIdx.x / kTeamLanes;
   const int first_row = item / p.col_blocks * kDepth, col_block = item % p.col_blocks;
-  const int lane = threadIdx.x % kLanesPerBlock, col = col_block * kFp8BlockSize + lane * kRun;
+  const int lane = threadIdx.x % kTeamLanes, col = col_block * kFp8BlockSize + lane * kRun;
   AwaitPreviousKernel();
 
-  Run<T> runs[kDepth];
+  Vector<T, 2 * kRun> shares[kDepth];
 #pragma unroll
-  for (int i = 0; i < kDepth; ++i) runs[i] = p.x.Load(min(first_row + i, p.rows - 1), col);
+  for (int i = 0; i < kDepth; ++i) shares[i] = p.Load(min(first_row + i, p.rows - 1), col);
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
-    float values[kRun];
-    ToFloats(runs[i], values);
-    const float scale = Fp8Scale(MaxOverLanes<kLanesPerBlock>(AbsMax(values)), p.pow2);
+    const Fp8Scale scale(MaxOverLanes<kTeamLanes>(AbsMax(shares[i])), p.pow2);
     if (first_row + i < p.rows) {
-      p.Write(first_row + i, col, values, scale);
-      if (lane == 0) p.Scale(first_row + i, col_block) = scale;
+      p.Store(first_row + i, col, shares[i], scale);
+      if (lane == 0) p.Scale(first_row + i, col_block) = scale.value();
     }
   }
 }
 
 // A thread block takes one block of one matrix.
 template <class T, bool kVectors>
-__global__ __launch_bounds__(kThreads) void Quantize128x128(
-    const __grid_constant__ QuantizeParams<T, kVectors> p) {
-  constexpr int kDepth = kFp8BlockSize / kHalfWarps;
-  __shared__ float warp_amax[kThreads / 32];
+__global__ void __launch_bounds__(kThreads)
+    Quantize128x128(const __grid_constant__ QuantizeParams<T, kVectors> p) {
+  constexpr int kDepth = kFp8BlockSize / kTeams;
+  __shared__ Vector<float, kThreads / 32> warp_amax;
   const int scale_row = blockIdx.x / p.col_blocks, col_block = blockIdx.x % p.col_blocks;
   const int row_blocks = CeilDiv(p.rows, kFp8BlockSize);
   const int matrix_start = scale_row / row_blocks * p.rows;
-  const int first_row = scale_row % row_blocks * kFp8BlockSize + threadIdx.x / kLanesPerBlock;
-  const int col = col_block * kFp8BlockSize + threadIdx.x % kLanesPerBlock * kRun;
+  const int first_row = scale_row % row_blocks * kFp8BlockSize + threadIdx.x / kTeamLanes;
+  const int col = col_block * kFp8BlockSize + threadIdx.x % kTeamLanes * kRun;
   AwaitPreviousKernel();
 
   // Rows past the end repeat the last one, which is in this block and so leaves amax as it is.
-  Run<T> runs[kDepth];
+  Vector<T, 2 * kRun> shares[kDepth];
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
-    runs[i] = p.x.Load(matrix_start + min(first_row + i * kHalfWarps, p.rows - 1), col);
+    shares[i] = p.Load(matrix_start + min(first_row + i * kTeams, p.rows - 1), col);
   }
-  float values[kRun], amax = 0;
+  float amax = 0;
 #pragma unroll
-  for (int i = 0; i < kDepth; ++i) {
-    ToFloats(runs[i], values);
-    amax = MaxOrNan(amax, AbsMax(values));
-  }
+  for (const auto& share : shares) amax = MaxOrNan(amax, AbsMax(share));
   amax = MaxOverLanes<32>(amax);
-  if (threadIdx.x % 32 == 0) warp_amax[threadIdx.x / 32] = amax;
+  if (threadIdx.x % 32 == 0) warp_amax.values[threadIdx.x / 32] = amax;
   __syncthreads();
-  const float scale = Fp8Scale(AbsMax(warp_amax), p.pow2);
+  const Fp8Scale scale(AbsMax(warp_amax), p.pow2);
 
-  if (threadIdx.x == 0) p.Scale(scale_row, col_block) = scale;
+  if (threadIdx.x == 0) p.Scale(scale_row, col_block) = scale.value();
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
-    const int row = first_row + i * kHalfWarps;
-    ToFloats(runs[i], values);
-    if (row < p.rows) p.Write(matrix_start + row, col, values, scale);
+    const int row = first_row + i * kTeams;
+    if (row < p.rows) p.Store(matrix_start + row, col, shares[i], scale);
   }
 }
 
@@ -109,11 +113,11 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream) {
   }
   const auto shape = [&](int depth) {
     const int64_t items = int64_t{CeilDiv(p.rows, depth)} * p.col_blocks;
-    return LaunchShape{unsigned(CeilDiv(items, kHalfWarps)), kThreads};
+    return LaunchShape{unsigned(CeilDiv(items, kTeams)), kThreads};
   };
   if constexpr (kVectors) {
     // Until the GPU is full, more threads finish sooner than deeper ones.
-    constexpr int kDepth = 4;
+    constexpr int kDepth = 2;
     if (int(shape(kDepth).grid.x) >= 2 * FactsOf(args.x.device.index).sm_count) {
       return Launch<Quantize1x128<T, true, kDepth>>(shape(kDepth), p, stream);
     }

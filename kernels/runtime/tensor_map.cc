@@ -19,19 +19,19 @@ CUtensorMapSwizzle SwizzleOfWidth(int bytes) {
                        : CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
-}  // namespace
-
-CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box) {
+CUtensorMap Encode(int rank, const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box) {
   static const auto encode =
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(DriverFunction("cuTensorMapEncodeTiled"));
+  const Matrix& matrix = stack.first;
   const int size = SizeOf(matrix.dtype);
-  const cuuint64_t extents[] = {cuuint64_t(cols), cuuint64_t(rows)};
-  const cuuint64_t row_bytes = matrix.row_stride * size;
-  const cuuint32_t box_extents[] = {cuuint32_t(box.cols), cuuint32_t(box.rows)};
-  const cuuint32_t steps[] = {1, 1};
+  const cuuint64_t extents[] = {cuuint64_t(cols), cuuint64_t(rows), cuuint64_t(stack.layers)};
+  const cuuint64_t strides[] = {cuuint64_t(matrix.row_stride * size),
+                                cuuint64_t(stack.layer_stride * size)};
+  const cuuint32_t box_extents[] = {cuuint32_t(box.cols), cuuint32_t(box.rows), 1};
+  const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
   const CUresult status =
-      encode(&map, TypeOfWidth(size), 2, matrix.data, extents, &row_bytes, box_extents, steps,
+      encode(&map, TypeOfWidth(size), rank, matrix.data, extents, strides, box_extents, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE,
              box.swizzled ? SwizzleOfWidth(box.cols * size) : CU_TENSOR_MAP_SWIZZLE_NONE,
              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -40,6 +40,16 @@ CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaB
                           matrix.row_stride, ": error ", status));
   }
   return map;
+}
+
+}  // namespace
+
+CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box) {
+  return Encode(2, {matrix}, rows, cols, box);
+}
+
+CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box) {
+  return Encode(3, stack, rows, cols, box);
 }
 
 }  // namespace warpkiln

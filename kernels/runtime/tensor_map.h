@@ -22,7 +22,19 @@ inline bool TmaCanAddress(const Matrix& matrix) {
          matrix.row_stride * SizeOf(matrix.dtype) < int64_t{1} << 40;
 }
 
-// Coordinates are (column, row). Outside rows x cols, loads give zeros and stores are dropped.
+inline bool TmaCanAddress(const MatrixStack& stack) {
+  Matrix layers = stack.first;
+  layers.row_stride = stack.layer_stride;
+  return TmaCanAddress(stack.first) && TmaCanAddress(layers);
+}
+
+// Stores are cut off at the end of a row only to the next 16 bytes.
+inline bool TmaCanStore(const Matrix& matrix, int64_t cols) {
+  return TmaCanAddress(matrix) && cols * SizeOf(matrix.dtype) % kTmaAlignment == 0;
+}
+
+// Outside rows x cols, loads give zeros and stores are dropped.
 CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box);
+CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box);
 
 }  // namespace warpkiln

@@ -31,6 +31,19 @@ def fp8_gemm(
     kernel: str | None,
     /,
 ) -> bool: ...
+def fp8_grouped_gemm(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor | None,
+    bias: Tensor | None,
+    out: Tensor,
+    batch_invariant: bool,
+    kernel: str | None,
+    offsets: Tensor | None,
+    counts: Tensor | None,
+    /,
+) -> bool: ...
 def fp8_gemm_kernels() -> list[str]: ...
 def fp8_gemm_plans(
     device: DeviceFacts,
@@ -41,5 +54,7 @@ def fp8_gemm_plans(
     bias: Tensor | None,
     out: Tensor,
     batch_invariant: bool,
+    offsets: Tensor | None,
+    counts: Tensor | None,
     /,
 ) -> list[tuple[str, float]]: ...

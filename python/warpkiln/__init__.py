@@ -2,7 +2,7 @@
 
 from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
-from warpkiln.ops._fp8_gemm import fp8_gemm
+from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._kernels import kernels
 from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
 
@@ -10,6 +10,7 @@ __all__ = [
     "UnsupportedError",
     "dequantize_fp8",
     "fp8_gemm",
+    "fp8_grouped_gemm",
     "kernels",
     "nn",
     "quantize_fp8",

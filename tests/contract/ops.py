@@ -31,6 +31,17 @@ def _fp8_gemm_from_bf16(rows, device, seed):
     return _fp8_gemm(rows, device, seed, torch.bfloat16)
 
 
+def _fp8_grouped_gemm(rows, device, seed):
+    problem = Gemm.random(rows, 3 * 128, 384, device, seed=seed)
+    b, b_scale = problem.b.view(3, 128, -1), problem.b_scale.view(3, 1, -1)
+    offsets = torch.tensor([seed, 2, rows - seed], dtype=torch.int32, device=device)
+
+    def call(a, b, a_scale, b_scale, offsets):
+        return (wk.fp8_grouped_gemm(a, b, a_scale, b_scale, offsets=offsets),)
+
+    return call, [problem.a, b, problem.a_scale, b_scale, offsets]
+
+
 # make(rows, device, seed) gives (call, tensors). call(*tensors) returns a tuple of every tensor
 # that the op writes, and may change its arguments.
 OPS = {
@@ -38,6 +49,7 @@ OPS = {
     "dequantize_fp8": _dequantize_fp8,
     "fp8_gemm": _fp8_gemm,
     "fp8_gemm from bf16": _fp8_gemm_from_bf16,
+    "fp8_grouped_gemm": _fp8_grouped_gemm,
 }
 
 for_each_op = pytest.mark.parametrize("make", OPS.values(), ids=OPS.keys())

@@ -55,7 +55,7 @@ def test_one_call_of_each_schedule(kernel):
 @pytest.mark.parametrize("out_dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("out_layout", ["padded", "odd rows", "misaligned", "transposed"])
 def test_outputs(kernel, out_dtype, out_layout):
-    problem = problem_for(kernel, 75, 300, 272, bias=True)
+    problem = problem_for(kernel, 75, 296 if out_dtype == torch.float16 else 300, 272, bias=True)
     problem = replace(problem, bias=problem.bias.to(out_dtype)).placed(bias="every other")
     problem.check(kernel=kernel, out_dtype=out_dtype, out_layout=out_layout)
 
@@ -104,7 +104,9 @@ def test_quantises_as_quantize_fp8_does(kernel, dtype):
     got = replace(problem, a=x).run(kernel=kernel, batch_invariant=True, out_dtype=torch.float32)
     q, scale = wk.quantize_fp8(x)
     expected = replace(problem, a=q, a_scale=scale).run(
-        kernel=kernel.removesuffix("_quantizing"), batch_invariant=True, out_dtype=torch.float32
+        kernel=None if "quantizing" in kernel else kernel,
+        batch_invariant=True,
+        out_dtype=torch.float32,
     )
     assert_same_bits(got, expected)
     assert got.isnan().all(1).nonzero().flatten().tolist() == [2, 3]

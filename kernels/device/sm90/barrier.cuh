@@ -30,8 +30,9 @@ struct RingPosition {
   }
 };
 
-// The compiler cannot see that threadIdx.x / 32 is uniform in a warp; this lets it.
-__device__ __forceinline__ int WarpIndex() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+// Tells the compiler that a value is the same in all lanes, which it often cannot see.
+__device__ __forceinline__ int Uniform(int value) { return __shfl_sync(~0u, value, 0); }
+__device__ __forceinline__ int WarpIndex() { return Uniform(threadIdx.x / 32); }
 __device__ __forceinline__ int LaneIndex() { return threadIdx.x % 32; }
 
 // All threads call it after the barriers' init(), and before any use from this or a peer block.

@@ -1,4 +1,4 @@
-// Copies of 2-D boxes by the tensor memory accelerator. One thread issues each.
+// Copies of boxes by the tensor memory accelerator. One thread issues each.
 #pragma once
 
 #include <cuda.h>
@@ -31,6 +31,24 @@ __device__ __forceinline__ void MulticastBox(const CUtensorMap& map, int row, in
                                              CacheHint hint = CacheHint::EVICT_NORMAL) {
   cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&map, reinterpret_cast<uint64_t*>(&barrier), ranks,
                                          uint64_t(hint), shared, col, row);
+}
+
+// The same two for the map of a MatrixStack.
+__device__ __forceinline__ void LoadBox(const CUtensorMap& map, int layer, int row, int col,
+                                        void* shared, Barrier& barrier, CacheHint hint) {
+  cute::SM90_TMA_LOAD_3D::copy(&map, reinterpret_cast<uint64_t*>(&barrier), uint64_t(hint), shared,
+                               col, row, layer);
+}
+__device__ __forceinline__ void MulticastBox(const CUtensorMap& map, int layer, int row, int col,
+                                             void* shared, Barrier& barrier, uint16_t ranks,
+                                             CacheHint hint) {
+  cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, reinterpret_cast<uint64_t*>(&barrier), ranks,
+                                         uint64_t(hint), shared, col, row, layer);
+}
+
+// Brings a box of a MatrixStack into L2.
+__device__ __forceinline__ void PrefetchBox(const CUtensorMap& map, int layer, int row, int col) {
+  cute::SM90_TMA_LOAD_3D::PREFETCH::copy(&map, col, row, layer);
 }
 
 __device__ __forceinline__ void StoreBox(const CUtensorMap& map, int row, int col,

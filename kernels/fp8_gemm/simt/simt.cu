@@ -32,18 +32,20 @@ static __device__ float At(const Matrix& matrix, int row, int col) {
 __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ Operands p) {
   __shared__ alignas(16) Slab a, b;
   const int tiles_n = CeilDiv(p.n, kTile);
-  const int tile_row = blockIdx.x / tiles_n * kTile, tile_col = blockIdx.x % tiles_n * kTile;
+  const int tile_m = blockIdx.x / tiles_n, tile_col = blockIdx.x % tiles_n * kTile;
   const int row = threadIdx.x / (kTile / kPerThread) * kPerThread;
   const int col = threadIdx.x % (kTile / kPerThread) * kPerThread;
   AwaitPreviousKernel();
+  if (tile_m >= p.row_tiles.count()) return;
+  const auto [expert, tile_row, end_row] = p.row_tiles[tile_m];
 
   float sum[kPerThread][kPerThread] = {};
   for (int block = 0; block < p.k_blocks; ++block) {
     float partial[kPerThread][kPerThread] = {};
     for (int k = block * kBlockK; k < min((block + 1) * kBlockK, p.k); k += kStep) {
       __syncthreads();
-      LoadSlab(p.a, tile_row, p.m, k, p.k, a);
-      LoadSlab(p.b, tile_col, p.n, k, p.k, b);
+      LoadSlab(p.a, tile_row, end_row, k, p.k, a);
+      LoadSlab(p.b[expert], tile_col, p.n, k, p.k, b);
       __syncthreads();
 #pragma unroll 4
       for (int step = 0; step < kStep; ++step) {
@@ -57,8 +59,9 @@ __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ O
     float a_scale[kPerThread], b_scale[kPerThread];
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
-      a_scale[i] = At(p.a_scale, min(tile_row + row + i, p.m - 1), block);
-      b_scale[i] = At(p.b_scale, min(tile_col + col + i, p.n - 1) >> p.b_scale_shift, block);
+      a_scale[i] = At(p.a_scale, min(tile_row + row + i, end_row - 1), block);
+      b_scale[i] =
+          At(p.b_scale[expert], min(tile_col + col + i, p.n - 1) >> p.b_scale_shift, block);
     }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
@@ -70,11 +73,11 @@ __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ O
 #pragma unroll
   for (int j = 0; j < kPerThread; ++j) {
     const int n = tile_col + col + j;
-    const float bias = p.bias.data && n < p.n ? At(p.bias, 0, n) : 0;
+    const float bias = p.bias.data && n < p.n ? At(p.bias, expert, n) : 0;
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
       const int m = tile_row + row + i;
-      if (m < p.m && n < p.n)
+      if (m < end_row && n < p.n)
         StoreFloat(p.out.data, p.out.dtype, p.out.Offset(m, n), sum[i][j] + bias);
     }
   }
@@ -86,12 +89,15 @@ Variant SimtVariant() {
       .refusal = [](const Problem&, const DeviceFacts&) -> const char* { return nullptr; },
       // It rounds differently from the tensor cores, so it must not win for some M and lose for
       // others. It is the last resort instead.
-      .schedules = [](const Problem&,
-                      const DeviceFacts&) { return std::vector<Schedule>{{.cost_us = INFINITY}}; },
+      .schedules =
+          [](const Problem&, const DeviceFacts&) {
+            return std::vector<Schedule>{{.cost_us = INFINITY, .tile_rows = kTile}};
+          },
       .launch =
-          [](const Operands& operands, const Schedule&, Stream stream) {
-            const unsigned blocks = CeilDiv(operands.m, kTile) * CeilDiv(operands.n, kTile);
-            Launch<SimtKernel>({blocks, kThreads}, operands, stream);
+          [](const Operands& op, const Schedule&, Stream stream) {
+            const unsigned blocks =
+                MaxRowTiles(op.m, op.b.layers, op.max_group_rows, kTile) * CeilDiv(op.n, kTile);
+            Launch<SimtKernel>({blocks, kThreads}, op, stream);
           },
   };
 }

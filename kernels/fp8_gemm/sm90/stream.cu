@@ -8,10 +8,8 @@ void AddStreamVariants(std::vector<Variant>& table) {
                                 StreamVariant<StreamShape{16, 2}>(),
                                 StreamVariant<StreamShape{16, 2, true}>(),
 #ifndef WARPKILN_FAST_BUILD
-                                StreamVariant<StreamShape{8, 1}>(),
                                 StreamVariant<StreamShape{8, 2}>(),
                                 StreamVariant<StreamShape{8, 4}>(),
-                                StreamVariant<StreamShape{8, 1, true}>(),
                                 StreamVariant<StreamShape{8, 2, true}>(),
                                 StreamVariant<StreamShape{8, 4, true}>(),
                                 StreamVariant<StreamShape{16, 1}>(),
@@ -20,6 +18,7 @@ void AddStreamVariants(std::vector<Variant>& table) {
                                 StreamVariant<StreamShape{32, 2}>(),
                                 StreamVariant<StreamShape{32, 1, true}>(),
                                 StreamVariant<StreamShape{64, 1}>(),
+                                StreamVariant<StreamShape{64, 2}>(),
 #endif
                             });
 }

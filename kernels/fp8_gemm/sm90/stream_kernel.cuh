@@ -10,8 +10,9 @@
 #include "kernels/device/sm90/tma.cuh"
 #include "kernels/device/sm90/wgmma.cuh"
 #include "kernels/fp8_gemm/sm90/scales.cuh"
-#include "kernels/fp8_gemm/sm90/stream_epilogue.cuh"
 #include "kernels/fp8_gemm/sm90/stream_shape.h"
+#include "kernels/matmul/sm90/split_k.cuh"
+#include "kernels/matmul/sm90/transposed_store.cuh"
 #include "kernels/quantize/fp8_block.cuh"
 #include "kernels/runtime/cuda.h"
 #include "kernels/runtime/tensor_map.h"
@@ -46,10 +47,8 @@ class StreamBlock {
       control.full.init(1 + 32 + layout_.quantizer_warps);  // Tile loader, scale loader's lanes.
       control.empty.init(layout_.consumer_warps);
       control.raw_tokens.init(1);
-    } else if (threadIdx.x == layout_.stages && layout_.splits > 1) {
-      const int owned = CeilDiv(layout_.output_warps() - rank_, layout_.splits);
-      InboxBarrier().init(1);
-      InboxBarrier().arrive_and_expect_tx(owned * (layout_.splits - 1) * 32 * sizeof(Sum));
+    } else if (threadIdx.x == layout_.stages) {
+      Splits().InitBarrier(layout_.output_warps());
     }
     sm90::PublishBarriers(layout_.splits > 1);
   }
@@ -81,10 +80,10 @@ class StreamBlock {
     constexpr int kStep = 32 / kDepth;
     const int d = sm90::LaneIndex() / kStep, first = sm90::LaneIndex() % kStep;
     const int b_row = first_row_ >> op.b_scale_shift;
-    ScaleCursor<kStep, CeilDiv(kTokens, kStep), kDepth> a(op.a_scale, first_token_ + first, op.m,
-                                                          first_block_ + d);
-    ScaleCursor<kStep, kMaxStreamRows / kStep, kDepth> b(
-        op.b_scale, b_row + first, b_row + ScaleIndexOf(end_row_ - 1) + 1, first_block_ + d);
+    ScaleCursor<kStep, CeilDiv(kTokens, kStep), kDepth> a(
+        op.a_scale, first_token_ + first, min(first_token_ + kTokens, op.m), first_block_ + d);
+    ScaleCursor<kStep, kShape.max_rows() / kStep, kDepth> b(
+        op.b_scale.first, b_row + first, b_row + ScaleIndexOf(end_row_ - 1) + 1, first_block_ + d);
     AwaitPreviousKernel();
     ForEachStage([&](sm90::RingPosition ring, int block) {
       Control& control = ControlOf(ring.stage);
@@ -114,13 +113,12 @@ class StreamBlock {
         Vector<uint32_t, 8> raw{};
         if (active)
           raw = *reinterpret_cast<decltype(raw)*>(tokens + kTokens * kBlockK + 2 * offset);
-        float values[16];
-        ToFloats(BitCast<Vector<T, 16>>(raw), values);
-        const float scale = Fp8Scale(MaxOverLanes<8>(AbsMax(values)));
+        const auto values = BitCast<Vector<T, 16>>(raw);
+        const Fp8Scale scale(MaxOverLanes<8>(AbsMax(values)));
         if (active) {
           *reinterpret_cast<uint4*>(tokens + sm90::Swizzle<kBlockK>(offset)) =
-              BitCast<uint4>(ToE4m3(values, scale));
-          if (lane % 8 == 0) control.a_scale[d][token] = scale;
+              BitCast<uint4>(scale.Quantize(values));
+          if (lane % 8 == 0) control.a_scale[d][token] = scale.value();
         }
       }
       sm90::FenceForAsyncReads();
@@ -136,11 +134,11 @@ class StreamBlock {
     const int rows[] = {min(col + sm90::LaneIndex() / 4, end_row_ - 1),
                         min(col + sm90::LaneIndex() / 4 + 8, end_row_ - 1)};
     const int scale_index[] = {ScaleIndexOf(rows[0]), ScaleIndexOf(rows[1])};
-    const int owner = warp % layout_.splits;
+    const SplitSum<kTokens / 2> splits = Splits();
     AwaitPreviousKernel();
 
     float bias[2] = {};
-    if (op.bias.data && owner == rank_) {
+    if (op.bias.data && splits.Owns(warp)) {
       for (int i : {0, 1})
         bias[i] = LoadFloat(op.bias.data, op.bias.dtype, op.bias.Offset(0, rows[i]));
     }
@@ -151,10 +149,9 @@ class StreamBlock {
       Accumulate(warp, ring, end_block_ - block, scale_index, sum);
     });
 
-    if (warp >= layout_.output_warps()) return;
-    if (owner != rank_) return SendSum(warp, owner, sum);
-    if (layout_.splits > 1) AddReceivedSums(warp, sum);
-    StoreTransposed(sum, op, first_token_, col, end_row_, p_.store_vectors);
+    if (warp < layout_.output_warps() && splits.Reduce(warp, sum)) {
+      StoreTransposed(sum, op.out, {first_token_, op.m, col, end_row_}, p_.store_vectors);
+    }
   }
 
  private:
@@ -181,12 +178,8 @@ class StreamBlock {
   __device__ int ScaleIndexOf(int row) const {
     return (row >> p_.op.b_scale_shift) - (first_row_ >> p_.op.b_scale_shift);
   }
-  __device__ sm90::Barrier& InboxBarrier() const { return ControlOf(layout_.stages).full; }
-  // Where this lane's sums arrive, 32 lanes apart, from one of the other splits.
-  __device__ float4* Inbox(int warp, int sender) const {
-    const int slot = warp / layout_.splits * (layout_.splits - 1) + sender;
-    return reinterpret_cast<float4*>(shared_ + layout_.inbox_offset + slot * 32 * sizeof(Sum)) +
-           sm90::LaneIndex();
+  __device__ SplitSum<kTokens / 2> Splits() const {
+    return {layout_.splits, rank_, shared_ + layout_.inbox_offset, ControlOf(layout_.stages).full};
   }
 
   // Calls body(ring position, first block of K). The last stage may be partly filled.
@@ -265,28 +258,6 @@ class StreamBlock {
     }
   }
 
-  __device__ void SendSum(int warp, int owner, const Sum& sum) const {
-    float4* inbox = Inbox(warp, rank_ - (rank_ > owner));
-#pragma unroll
-    for (int i = 0; i < kTokens / 2; i += 4) {
-      sm90::SendToBlock(owner, inbox + 8 * i, {sum[i], sum[i + 1], sum[i + 2], sum[i + 3]},
-                        InboxBarrier());
-    }
-  }
-
-  __device__ void AddReceivedSums(int warp, Sum& sum) const {
-    const float4* inbox = Inbox(warp, 0);
-    InboxBarrier().wait(0);
-#pragma unroll 1
-    for (int sender = 1; sender < layout_.splits; ++sender, inbox += 4 * kTokens) {
-#pragma unroll
-      for (int i = 0; i < kTokens / 2; i += 4) {
-        const float4 part = inbox[8 * i];
-        sum[i] += part.x, sum[i + 1] += part.y, sum[i + 2] += part.z, sum[i + 3] += part.w;
-      }
-    }
-  }
-
   const StreamParams& p_;
   const StreamLayout& layout_;
   char* shared_;
@@ -322,10 +293,10 @@ void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
   const StreamLayout layout(kShape, op.m, op.b_scale_shift == 0, schedule);
   const StreamParams params{
       .a_map = MakeTensorMap(op.a, op.m, op.k, {layout.token_rows, kBlockK, !kShape.quantizes}),
-      .b_map = MakeTensorMap(op.b, op.n, op.k, {layout.weight_rows, kBlockK, true}),
+      .b_map = MakeTensorMap(op.b.first, op.n, op.k, {layout.weight_rows, kBlockK, true}),
       .op = op,
       .layout = layout,
-      .store_vectors = SizeOf(op.out.dtype) == 2 && op.out.RowsAlignedTo(8) && op.n % 4 == 0,
+      .store_vectors = TakesTransposedVectors(op.out, op.n),
       .flags = schedule.flags,
   };
   const dim3 grid(CeilDiv(op.n, layout.weight_rows) * layout.splits, CeilDiv(op.m, kShape.tokens));

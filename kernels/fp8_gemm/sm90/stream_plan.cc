@@ -8,6 +8,7 @@ const char* StreamRefusal(StreamShape shape, const Problem& problem, const Devic
   if (shape.quantizes && !(problem.a_is_16bit && problem.a_suits_tma)) {
     return "a must be bfloat16 or float16, with contiguous rows that are 16-byte aligned";
   }
+  if (problem.experts) return "it serves no groups";
   if (problem.m > 65535 * shape.tokens) return "M is too large for its grid";
   return HopperRefusal(problem, device);
 }
@@ -23,11 +24,11 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
       for (int round : {8, 64}) {
         const int strips = std::max(1, device.sm_count * resident / splits / token_tiles);
         int rows = RoundUp(CeilDiv(problem.n, strips), round);
-        if (rows > kMaxStreamRows && splits > 1) continue;
-        rows = std::min(rows, kMaxStreamRows);
+        if (rows > shape.max_rows() && splits > 1) continue;
+        rows = std::min(rows, shape.max_rows());
         if (rows < 32 && resident > 1) continue;
         for (int share : {resident, 2 * resident, 3 * resident})
-          for (int flags : {0, 1}) {
+          for (int flags : {1}) {
             Schedule s{.quantizes_a = shape.quantizes,
                        .weight_rows = rows,
                        .splits = splits,

@@ -1,256 +1,166 @@
-// The FP8 GEMM for large M: persistent and warp-specialised.
+// The FP8 GEMM for large M and for groups: persistent and warp-specialised.
 //
 // One warp loads tiles by TMA and one copies scales, into a ring of stages that runs on across
-// output tiles. Each consumer warpgroup multiplies 64 rows. The tensor cores keep only about 14
-// bits of a sum, so each product over 128 of K is scaled and added in float32; while one warpgroup
-// does that, the other has the tensor cores.
+// output tiles. Each consumer warpgroup multiplies 64 rows.
 #pragma once
 
 #include "cutlass/arch/reg_reconfig.h"
 #include "kernels/device/grid.cuh"
 #include "kernels/fp8_gemm/sm90/scales.cuh"
 #include "kernels/fp8_gemm/sm90/tile_epilogue.cuh"
-#include "kernels/fp8_gemm/sm90/tile_order.cuh"
+#include "kernels/fp8_gemm/sm90/tile_mainloop.cuh"
 #include "kernels/runtime/cuda.h"
 #include "kernels/runtime/tensor_map.h"
 
 namespace warpkiln::fp8_gemm {
 
-struct TileParams {
-  CUtensorMap a_map, b_map, out_map;
-  Operands op;
-  TileOrder order;
-  int stages;
-  int a_rows;  // Loaded for each tile: fewer than it has if M is small, as TMA pads slowly.
-  bool store_by_tma;
-  int flags;
-};
-
+// One thread.
 template <TileShape kShape>
-class TileBlock {
- public:
-  __device__ TileBlock(const TileParams& params, char* shared)
-      : p_(params),
-        staging_(shared),
-        tiles_(shared + kShape.staging_bytes()),
-        controls_(reinterpret_cast<Control*>(tiles_ + params.stages * kTileBytes)) {}
-
-  __device__ void InitBarriers() const {
-    if (threadIdx.x < p_.stages) {
-      controls_[threadIdx.x].full.init(1 + 32);  // The tile loader, and the scale loader's lanes.
-      controls_[threadIdx.x].empty.init(kShape.consumer_warps() * p_.order.cluster);
-    }
-    sm90::PublishBarriers(p_.order.cluster > 1);
+__device__ void LoadTiles(const TileParams& p, TileRing<kShape> ring) {
+  const TileOrder& order = p.order;
+  // A pair loads half each of the operand that it shares.
+  const int rank = blockIdx.x & (order.cluster - 1);
+  const int a_skip = order.pair_n > 1 ? rank * p.a_rows / 2 : 0;
+  const int b_skip = order.pair_m > 1 ? rank * kShape.cols / 2 : 0;
+  const auto b_hint = p.flags & 1 ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
+  sm90::PrefetchTensorMap(p.a_map);
+  sm90::PrefetchTensorMap(p.b_map);
+  if (p.op.weights_settled && !(p.flags & 16)) {
+    // While the activations are being quantised, memory can already be busy.
+    bool first = true;
+    order.ForEachTile([&](RowTile, int tile_n) {
+      for (int block = 0; first && block < min(p.stages, p.op.k_blocks); ++block) {
+        sm90::PrefetchBox(p.b_map, 0, tile_n * kShape.cols + b_skip, block * kBlockK);
+      }
+      first = false;
+    });
   }
+  AwaitPreviousKernel();
 
-  // One thread.
-  __device__ void LoadTiles() const {
-    const TileOrder& order = p_.order;
-    // A pair loads half each of the operand that it shares.
-    const int rank = blockIdx.x & (order.cluster - 1);
-    const int a_skip = order.pair_n > 1 ? rank * p_.a_rows / 2 : 0;
-    const int b_skip = order.pair_m > 1 ? rank * kCols / 2 : 0;
-    const auto load = [](const CUtensorMap& map, int row, int k, char* to, sm90::Barrier& full,
-                         int sharers, sm90::CacheHint hint) {
-      sharers > 1 ? sm90::MulticastBox(map, row, k, to, full, 0b11, hint)
-                  : sm90::LoadBox(map, row, k, to, full, hint);
-    };
-    const auto b_hint = p_.flags & 1 ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
-    sm90::PrefetchTensorMap(p_.a_map);
-    sm90::PrefetchTensorMap(p_.b_map);
-    AwaitPreviousKernel();
-
-    sm90::RingPosition ring;
-    order.ForEachTile([&](int tile_m, int tile_n) {
+  order.ForEachTile([&](RowTile tile, int tile_n) {
+    const int a_row = tile.row + a_skip, b_row = tile_n * kShape.cols + b_skip;
 #pragma unroll 1
-      for (int k = 0; k < p_.op.k; k += kBlockK, ring.Advance(p_.stages)) {
-        Control& control = controls_[ring.stage];
-        char* a = tiles_ + ring.stage * kTileBytes;
-        char* b = a + kRows * kBlockK;
-        control.empty.wait(ring.phase ^ 1);
-        control.full.arrive_and_expect_tx((p_.a_rows + kCols) * kBlockK);
-        load(p_.b_map, tile_n * kCols + b_skip, k, b + b_skip * kBlockK, control.full, order.pair_m,
-             b_hint);
-        load(p_.a_map, tile_m * kRows + a_skip, k, a + a_skip * kBlockK, control.full, order.pair_n,
-             sm90::CacheHint::EVICT_NORMAL);
-      }
-    });
-    // The peer's consumers arrive on our barriers, so this block must outlive their last arrival.
-    for (int i = 0; order.cluster > 1 && i < p_.stages; ++i, ring.Advance(p_.stages)) {
-      controls_[ring.stage].empty.wait(ring.phase ^ 1);
+    for (int k = 0; k < p.op.k; k += kBlockK, ring.Advance()) {
+      sm90::Barrier& full = ring.control().full;
+      char* a = ring.first_tiles() + ring.offset() + a_skip * kBlockK;
+      char* b = ring.first_tiles() + ring.offset() + ring.kBOffset + b_skip * kBlockK;
+      ring.AwaitEmpty();
+      order.pair_m > 1 ? sm90::MulticastBox(p.b_map, tile.expert, b_row, k, b, full, 0b11, b_hint)
+                       : sm90::LoadBox(p.b_map, tile.expert, b_row, k, b, full, b_hint);
+      order.pair_n > 1 ? sm90::MulticastBox(p.a_map, a_row, k, a, full, 0b11)
+                       : sm90::LoadBox(p.a_map, a_row, k, a, full);
+      full.arrive_and_expect_tx((p.a_rows + kShape.cols) * kBlockK);
     }
-  }
+  });
+  // The peer's consumers arrive on our barriers, so this block must outlive their last arrival.
+  for (int i = 0; order.cluster > 1 && i < p.stages; ++i, ring.Advance()) ring.AwaitEmpty();
+}
 
-  // One warp.
-  __device__ void LoadScales() const {
-    const Operands& op = p_.op;
-    const int lane = sm90::LaneIndex();
-    AwaitPreviousKernel();
-    sm90::RingPosition ring;
-    p_.order.ForEachTile([&](int tile_m, int tile_n) {
-      // Scales that would lie outside the matrices stay unset: they affect no stored output.
-      const int col = tile_n * kCols + lane * kScaleCols, b_row = col >> op.b_scale_shift;
-      const int b_end = min((tile_n + 1) * kCols, op.n);
-      ScaleCursor<32, kRows / 32> a(op.a_scale, tile_m * kRows + lane, op.m, 0);
-      ScaleCursor<32, CeilDiv(kShape.b_scales(), 32)> b(
-          op.b_scale, b_row, kShape.row_scales ? b_end : b_row + (col < b_end), 0);
+// One warp. Scales of rows and columns outside the output stay unset: they affect nothing stored.
+template <TileShape kShape>
+__device__ void LoadScales(const TileParams& p, TileRing<kShape> ring) {
+  const Operands& op = p.op;
+  const int lane = sm90::LaneIndex();
+  AwaitPreviousKernel();
+  p.order.ForEachTile([&](RowTile tile, int tile_n) {
+    const int col = tile_n * kShape.cols + lane * kShape.scale_cols();
+    const int end_col = min((tile_n + 1) * kShape.cols, op.n), b_row = col >> op.b_scale_shift;
+    ScaleCursor<32, kShape.rows / 32> a(op.a_scale, tile.row + lane, tile.end_row, 0);
+    ScaleCursor<32, CeilDiv(kShape.b_scales(), 32)> b(
+        op.b_scale[tile.expert], b_row, kShape.row_scales ? end_col : b_row + (col < end_col), 0);
 #pragma unroll 1
-      for (int block = 0; block < op.k_blocks; ++block, ring.Advance(p_.stages)) {
-        Control& control = controls_[ring.stage];
-        control.empty.wait(ring.phase ^ 1);
-        a.CopyNext(control.a_scale + lane);
-        b.CopyNext(control.b_scale + lane);
-        sm90::ArriveAfterCopies(control.full);
-      }
-    });
-  }
-
-  // Each consumer warp.
-  __device__ void Consume(int warp) const {
-    const Operands& op = p_.op;
-    char* buffer = staging_ + warp * (kShape.staging_bytes() / kShape.consumer_warps());
-    if (p_.store_by_tma && threadIdx.x == 0) sm90::PrefetchTensorMap(p_.out_map);
-    AwaitPreviousKernel();
-
-    sm90::RingPosition ring;
-    p_.order.ForEachTile([&](int tile_m, int tile_n) {
-      const int row = tile_m * kRows + warp * sm90::kWarpRows, col = tile_n * kCols;
-      float sum[kCols / 2];
-      StartFromBias(col, sum);
-#pragma unroll 1
-      for (int block = 0; block < op.k_blocks; ++block, ring.Advance(p_.stages)) {
-        Accumulate(warp, ring, sum);
-      }
-      if (row >= op.m || col >= op.n) return;
-      if (!p_.store_by_tma) {
-        StoreByThreads(sum, op, row, col, buffer);
-      } else if (op.out.dtype == DType::kBFloat16) {
-        StoreByTma<kShape, __nv_bfloat16>(sum, p_.out_map, row, col, buffer);
-      } else {
-        StoreByTma<kShape, __half>(sum, p_.out_map, row, col, buffer);
-      }
-    });
-    if (sm90::LaneIndex() == 0) sm90::AwaitStoreReads();
-  }
-
- private:
-  static constexpr int kRows = kShape.rows, kCols = kShape.cols;
-  static constexpr int kPartCols = kCols / kShape.parts(), kScaleCols = kShape.scale_cols();
-  static constexpr int kTileBytes = kShape.tile_bytes();
-
-  struct alignas(16) Control : sm90::StageBarriers {
-    float a_scale[kRows];
-    float b_scale[kShape.b_scales()];
-  };
-  static_assert(sizeof(Control) == kShape.control_bytes());
-
-  // The column, within the tile, of a thread's accumulator i.
-  static __device__ int ColumnOf(int i) { return i / 4 * 8 + sm90::LaneIndex() % 4 * 2 + i % 2; }
-
-  __device__ void StartFromBias(int col, float (&sum)[kCols / 2]) const {
-    const Matrix& bias = p_.op.bias;
-#pragma unroll
-    for (float& value : sum) value = 0;
-    if (!bias.data) return;
-    WithFloatType(bias.dtype, [&]<class T>(T) {
-#pragma unroll
-      for (int i = 0; i < kCols / 2; ++i) {
-        const int n = min(col + ColumnOf(i), p_.op.n - 1);
-        sum[i] =
-            i % 4 < 2 ? float(static_cast<const T*>(bias.data)[n * bias.col_stride]) : sum[i - 2];
-      }
-    });
-  }
-
-  // Adds one stage's scaled product to `sum`, and frees the stage.
-  __device__ void Accumulate(int warp, sm90::RingPosition ring, float (&sum)[kCols / 2]) const {
-    const int lane = sm90::LaneIndex();
-    Control& control = controls_[ring.stage];
-    const auto stage = sm90::TileDescriptor(tiles_) + ring.stage * kTileBytes;
-    const auto a = stage + warp / 4 * sm90::kWarpgroupRows * kBlockK;
-    const float* a_scales = control.a_scale + warp * sm90::kWarpRows + lane / 4;
-    control.full.wait(ring.phase);
-#pragma unroll
-    for (int part = 0; part < kCols; part += kPartCols) {
-      float product[kPartCols / 2], scale[kPartCols / 2];
-      sm90::StartE4m3Product(a, stage + (kRows + part) * kBlockK, product);
-      // Most of these are equal, and the compiler keeps one register for each distinct value.
-#pragma unroll
-      for (int i = 0; i < kPartCols / 2; ++i) {
-        const int column = part + (kShape.row_scales ? ColumnOf(i) : i / 4 * 8);
-        scale[i] = a_scales[i / 2 % 2 * 8] * control.b_scale[column / kScaleCols];
-      }
-      sm90::AwaitProduct(product);
-      if (part + kPartCols == kCols) {
-        __syncwarp();
-        control.empty.arrive(lane, lane < p_.order.cluster);  // In each block that loads for us.
-      }
-#pragma unroll
-      for (int i = 0; i < kPartCols / 2; ++i) {
-        sum[part / 2 + i] = fmaf(scale[i], product[i], sum[part / 2 + i]);
-      }
+    for (int block = 0; block < op.k_blocks; ++block, ring.Advance()) {
+      auto& control = ring.control();
+      ring.AwaitEmpty();
+      a.CopyNext(control.a_scale + lane);
+      b.CopyNext(control.b_scale + lane);
+      sm90::ArriveAfterCopies(control.full);
     }
-  }
+  });
+}
 
-  const TileParams& p_;
-  char* staging_;
-  char* tiles_;
-  Control* controls_;
-};
+template <int N>
+__device__ __forceinline__ void StartFromBias(const Operands& op, int expert, int col,
+                                              float (&sum)[N]) {
+#pragma unroll
+  for (float& value : sum) value = 0;
+  if (!op.bias.data) return;
+  WithFloatType(op.bias.dtype, [&]<class T>(T) {
+    const T* bias = static_cast<const T*>(op.bias.data) + op.bias.Offset(expert, 0);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const int n = min(col + AccumulatorColumn(i), op.n - 1);
+      sum[i] = i % 4 < 2 ? float(bias[n * op.bias.col_stride]) : sum[i - 2];
+    }
+  });
+}
+
+// Each consumer warp.
+template <TileShape kShape>
+__device__ void Consume(const TileParams& p, TileRing<kShape> ring, char* shared, int warp) {
+  TileMainloop<kShape> mainloop(ring, warp, p.order.cluster, p.flags);
+  const TileEpilogue<kShape> epilogue(p, shared, warp);
+  if (p.store_by_tma && threadIdx.x == 0) sm90::PrefetchTensorMap(p.out_map);
+  AwaitPreviousKernel();
+  p.order.ForEachTile([&](RowTile tile, int tile_n) {
+    const int row = tile.row + warp * sm90::kWarpRows, col = tile_n * kShape.cols;
+    float sum[kShape.cols / 2];
+    StartFromBias(p.op, tile.expert, col, sum);
+    mainloop.Run(p.op.k_blocks, sm90::Uniform(tile.end_row - tile.row), sum);
+    epilogue.Store(sum, row, tile.end_row - row, col);
+  });
+}
 
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
-template <int kRows, int kCols, bool kRowScales, int kThreads, int kBlocksPerSm>
-__global__ __launch_bounds__(kThreads,
-                             kBlocksPerSm) void TileKernel(const
-                                                           __grid_constant__ TileParams params) {
-  constexpr TileShape kShape{kRows, kCols, kRowScales};
+template <int kRows, int kCols, bool kOverlaps, bool kRowScales, int kThreads, int kBlocks>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    TileKernel(const __grid_constant__ TileParams p) {
+  constexpr TileShape kShape{kRows, kCols, kOverlaps, kRowScales};
   extern __shared__ __align__(1024) char shared[];
-  const TileBlock<kShape> block(params, shared);
-  block.InitBarriers();
+  const TileRing<kShape> ring(shared, p.stages);
+  ring.InitBarriers(p.order.cluster);
   const int warp = sm90::WarpIndex(), producer = warp - kShape.consumer_warps();
   if (producer >= 0) {
-    if constexpr (kShape.trades_registers()) cutlass::arch::warpgroup_reg_dealloc<56>();
-    if (producer == 0 && cute::elect_one_sync()) block.LoadTiles();
-    if (producer == 1) block.LoadScales();
+    if constexpr (kShape.trades_registers()) cutlass::arch::warpgroup_reg_dealloc<40>();
+    if (producer == 0 && cute::elect_one_sync()) LoadTiles(p, ring);
+    if (producer == 1) LoadScales(p, ring);
   } else {
-    if constexpr (kShape.trades_registers()) cutlass::arch::warpgroup_reg_alloc<224>();
-    block.Consume(warp);
+    if constexpr (kShape.trades_registers()) cutlass::arch::warpgroup_reg_alloc<232>();
+    Consume(p, ring, shared, warp);
   }
 }
 
 template <TileShape kShape>
 void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int kBandRows = 2048;
-  const int cell_rows = kShape.rows * schedule.pair_m, cells_m = CeilDiv(op.m, cell_rows);
-  TileParams params{
+  const int pair_m = schedule.pair_m, pair_n = schedule.pair_n;
+  const int a_rows =
+      std::min(kShape.rows, pair_n > 1 ? RoundUp(op.max_group_rows, 16) : op.max_group_rows);
+  const bool store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanStore(op.out, op.n);
+  const TileParams params{
+      .a_map = MakeTensorMap(op.a, op.m, op.k, {a_rows / pair_n, kBlockK, true}),
+      .b_map = MakeTensorMap(op.b, op.n, op.k, {kShape.cols / pair_m, kBlockK, true}),
+      .out_map = store_by_tma
+                     ? MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true})
+                     : CUtensorMap{},
       .op = op,
-      .order = {schedule.pair_m, schedule.pair_n, schedule.pair_m * schedule.pair_n, cells_m,
-                CeilDiv(op.n, kShape.cols * schedule.pair_n),
-                std::min(cells_m, (schedule.flags & 2   ? 1024
-                                   : schedule.flags & 4 ? 4096
-                                                        : kBandRows) /
-                                      cell_rows)},
+      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, kBandRows},
       .stages = schedule.stages,
-      .a_rows = std::min(kShape.rows, schedule.pair_n > 1 ? RoundUp(op.m, 16) : op.m),
-      .store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanAddress(op.out),
+      .a_rows = a_rows,
+      .store_by_tma = store_by_tma,
       .flags = schedule.flags,
   };
-  params.a_map = MakeTensorMap(op.a, op.m, op.k, {params.a_rows / schedule.pair_n, kBlockK, true});
-  params.b_map = MakeTensorMap(op.b, op.n, op.k, {kShape.cols / schedule.pair_m, kBlockK, true});
-  if (params.store_by_tma) {
-    params.out_map = MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true});
-  }
-  Launch<TileKernel<kShape.rows, kShape.cols, kShape.row_scales, kShape.threads(),
+  Launch<TileKernel<kShape.rows, kShape.cols, kShape.overlaps, kShape.row_scales, kShape.threads(),
                     kShape.blocks_per_sm()>>(
       {unsigned(schedule.blocks), kShape.threads(), kShape.shared_bytes(schedule.stages),
-       params.order.cluster},
+       pair_m * pair_n},
       params, stream);
 }
 
 template <TileShape kShape>
 Variant TileVariant() {
   return {
-      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols,
+      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols, kShape.overlaps ? "o" : "",
                      kShape.row_scales ? "_row_scales" : ""),
       .refusal = [](const Problem& problem,
                     const DeviceFacts& device) { return TileRefusal(kShape, problem, device); },

@@ -14,25 +14,30 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
                                     const DeviceFacts& device) {
   std::vector<Schedule> schedules;
   for (auto [pm, pn] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-    if (pm > 1 && problem.m <= shape.rows) continue;
-    const int64_t tiles = int64_t{CeilDiv(problem.m, shape.rows * pm)} *
-                          CeilDiv(problem.n, shape.cols * pn) * pm * pn;
-    for (int share = 1; share <= shape.blocks_per_sm(); ++share) {
+    if (pm > 1 && (problem.m <= shape.rows || problem.experts)) continue;
+    const int mt = problem.experts
+                       ? MaxRowTiles(problem.m, problem.experts, problem.max_group_rows, shape.rows)
+                       : CeilDiv(problem.m, shape.rows * pm);
+    const int64_t tiles = int64_t{mt} * CeilDiv(problem.n, shape.cols * pn) * pm * pn;
+    for (int share = 1; share <= 2; ++share) {
+      if (share > shape.blocks_per_sm()) break;
       const int stages = std::min(16, (SharedBudget(device, share) - shape.shared_bytes(0)) /
                                           (shape.tile_bytes() + shape.control_bytes()));
       for (int resident = 1; resident <= share; ++resident) {
         if (resident > 1 && tiles <= device.sm_count) continue;
-        for (int flags : {0, 1, 2, 4}) {
-          if (flags == 1 && problem.m > 512) continue;
-          if (flags > 1 && problem.m <= 1024) continue;
+        for (int flags : {0, 1, 8, 17}) {
+          if (flags & 1 && problem.m > 512 && !problem.experts) continue;
+          if (flags == 8 && (shape.overlaps || shape.rows == 64)) continue;
+          if (flags == 17 && !problem.a_is_16bit) continue;
           const int slots = device.sm_count * resident;
           const float cost = CeilDiv(tiles, slots) * resident *
-                                 (shape.rows * shape.cols + 64.f * (shape.rows + shape.cols)) *
-                                 problem.k_blocks() / 60000 +
-                             3;
+                                 (shape.rows * shape.cols + 32.f * (shape.rows + shape.cols)) *
+                                 problem.k_blocks() / 70000 +
+                             5;
           schedules.push_back({.cost_us = cost,
                                .blocks = int(std::min<int64_t>(tiles, slots)),
                                .stages = stages,
+                               .tile_rows = shape.rows,
                                .weight_rows = shape.cols,
                                .pair_m = pm,
                                .pair_n = pn,

@@ -1,4 +1,4 @@
-"""The block-scaled FP8 matrix product."""
+"""The block-scaled FP8 matrix products, dense and grouped."""
 
 import torch
 from torch import Tensor
@@ -16,22 +16,64 @@ def _on_cpu(
     out: Tensor,
     batch_invariant: bool,
     kernel: str | None,
+    offsets: Tensor | None = None,
+    counts: Tensor | None = None,
 ) -> None:
     if kernel is not None:
         raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
-    out.copy_(
-        reference.fp8_gemm(
-            a, b, a_scale, b_scale, bias=bias, out_dtype=out.dtype, batch_invariant=batch_invariant
+    if b.dim() == 2:
+        out.copy_(
+            reference.fp8_gemm(
+                a,
+                b,
+                a_scale,
+                b_scale,
+                bias=bias,
+                out_dtype=out.dtype,
+                batch_invariant=batch_invariant,
+            )
         )
-    )
+    else:
+        assert b_scale is not None
+        reference.fp8_grouped_gemm(
+            a,
+            b,
+            a_scale,
+            b_scale,
+            offsets=offsets,
+            counts=counts,
+            bias=bias,
+            out=out,
+            batch_invariant=batch_invariant,
+        )
 
 
-_fp8_gemm = define_op(
-    "fp8_gemm(Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, Tensor? bias, Tensor(a!) out,"
-    " bool batch_invariant, str? kernel) -> ()",
-    _C.fp8_gemm,
+_ARGUMENTS = (
+    "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, Tensor? bias, Tensor(a!) out,"
+    " bool batch_invariant, str? kernel"
+)
+_dense = define_op(f"fp8_gemm({_ARGUMENTS}) -> ()", _C.fp8_gemm, _on_cpu)
+_grouped = define_op(
+    f"fp8_grouped_gemm({_ARGUMENTS}, Tensor? offsets, Tensor? counts) -> ()",
+    _C.fp8_grouped_gemm,
     _on_cpu,
 )
+
+
+def _output(
+    a: Tensor, b: Tensor, out: Tensor | None, out_dtype: torch.dtype | None, zeroed: bool
+) -> Tensor:
+    require_tensor("a", a)
+    if out_dtype is not None:
+        require_float_dtype("out_dtype", out_dtype)
+    if out is None:
+        require_tensor("b", b)
+        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
+        shape = (*a.shape[:-1], *b.shape[-2:-1])
+        return a.new_zeros(shape, dtype=dtype) if zeroed else a.new_empty(shape, dtype=dtype)
+    if out_dtype is not None and isinstance(out, Tensor) and out.dtype != out_dtype:
+        raise TypeError(f"out has dtype {out.dtype}, expected out_dtype = {out_dtype}")
+    return out
 
 
 def fp8_gemm(
@@ -60,14 +102,36 @@ def fp8_gemm(
         batch_invariant: Make a row's bits independent of the other rows of the call.
         kernel: One of `kernels("fp8_gemm")`, in place of the planner's choice.
     """
-    require_tensor("a", a)
-    if out_dtype is not None:
-        require_float_dtype("out_dtype", out_dtype)
-    if out is None:
-        require_tensor("b", b)
-        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
-        out = a.new_empty((*a.shape[:-1], *b.shape[:1]), dtype=dtype)
-    elif out_dtype is not None and isinstance(out, Tensor) and out.dtype != out_dtype:
-        raise TypeError(f"out has dtype {out.dtype}, expected out_dtype = {out_dtype}")
-    _fp8_gemm(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel)
+    out = _output(a, b, out, out_dtype, False)
+    _dense(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel)
+    return out
+
+
+def fp8_grouped_gemm(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor,
+    *,
+    offsets: Tensor | None = None,
+    counts: Tensor | None = None,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
+    kernel: str | None = None,
+) -> Tensor:
+    """Multiply each group of rows of `a` by its own expert, as `fp8_gemm` would.
+
+    `b` is `(E, N, K)` in e4m3; `b_scale` and `bias` gain a leading E too. Give one of these, as
+    int32 `(E,)` on the device of `a`. Values out of range are clamped.
+
+    Args:
+        offsets: Each group's end row, for an `a` of `(T, K)` with no padding between groups.
+        counts: How many rows of each group are used, for an `a` of `(E, max_m, K)`.
+
+    Rows in no group stay untouched in `out`, and are zero in a result that is allocated here.
+    """
+    out = _output(a, b, out, out_dtype, True)
+    _grouped(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, offsets, counts)
     return out

@@ -4,10 +4,11 @@ They run on any device and check no argument. Each also takes float64 as its out
 gives the result before its last rounding.
 """
 
-from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, quantize_fp8
+from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
 
 __all__ = [
     "dequantize_fp8",
     "fp8_gemm",
+    "fp8_grouped_gemm",
     "quantize_fp8",
 ]

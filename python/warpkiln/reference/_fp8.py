@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from warpkiln.reference._groups import group_rows
+
 _E4M3 = torch.float8_e4m3fn
 _E4M3_MAX = 448
 
@@ -81,3 +83,33 @@ def fp8_gemm(
     else:
         y = a @ b.T
     return (y if bias is None else y + bias.double()).to(out_dtype)
+
+
+def fp8_grouped_gemm(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor,
+    *,
+    offsets: Tensor | None = None,
+    counts: Tensor | None = None,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
+) -> Tensor:
+    if out is None:
+        out_dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
+        out = a.new_zeros(*a.shape[:-1], b.shape[1], dtype=out_dtype)
+    for expert, rows in enumerate(group_rows(a, offsets, counts)):
+        if len(a[rows]):
+            out[rows] = fp8_gemm(
+                a[rows],
+                b[expert],
+                None if a_scale is None else a_scale[rows],
+                b_scale[expert],
+                bias=None if bias is None else bias[expert],
+                out_dtype=out.dtype,
+                batch_invariant=batch_invariant,
+            )
+    return out

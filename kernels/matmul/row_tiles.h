@@ -1,0 +1,43 @@
+// Cuts the rows of a product into tiles, none of which crosses from one group to the next. For a
+// grouped product a small kernel lists them, so that group sizes never leave the GPU.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/common/math.h"
+#include "kernels/matmul/groups.h"
+
+namespace warpkiln {
+
+// Rows count through all leading dimensions of `a`. `end_row` is at most a tile's height further.
+struct alignas(16) RowTile {
+  int expert, row, end_row;
+};
+
+// What a kernel is handed. For a grouped product it may be read only after AwaitPreviousKernel().
+struct RowTiles {
+  int rows;
+  int height;
+  // Null for a dense product. Otherwise list[0].row is the count, and the tiles follow.
+  RowTile* list = nullptr;
+
+  constexpr int count() const { return list ? list[0].row : CeilDiv(rows, height); }
+  constexpr RowTile operator[](int i) const {
+    return list ? list[1 + i] : RowTile{0, i * height, std::min((i + 1) * height, rows)};
+  }
+};
+
+// The most tiles that `rows` rows in groups of at most `max_group_rows` can make.
+constexpr int MaxRowTiles(int rows, int experts, int max_group_rows, int height) {
+  return std::min({int64_t{rows}, int64_t{rows} / height + experts,
+                   int64_t{experts} * CeilDiv(max_group_rows, height)});
+}
+
+constexpr size_t RowTileListBytes(int max_tiles) {
+  return (size_t{1} + max_tiles) * sizeof(RowTile);
+}
+
+// Enqueues the kernel that fills tiles.list. An empty group gets no tile.
+void LaunchListRowTiles(const Groups& groups, const RowTiles& tiles, Stream stream);
+
+}  // namespace warpkiln

@@ -1,0 +1,62 @@
+// Adds up the partial sums of a cluster whose blocks each took a part of K.
+//
+// Warp w's result belongs to block w % splits. The other blocks' warps w write theirs straight into
+// that block's inbox, and it adds them in rank order: no atomics, and no cluster-wide barrier.
+#pragma once
+
+#include "kernels/common/math.h"
+#include "kernels/device/sm90/barrier.cuh"
+
+namespace warpkiln {
+
+// A thread holds N accumulators. The inbox has ceil(warps / splits) * (splits - 1) * 128 * N bytes.
+template <int N>
+class SplitSum {
+ public:
+  __device__ SplitSum(int splits, int rank, void* inbox, sm90::Barrier& barrier)
+      : splits_(splits), rank_(rank), inbox_(static_cast<float4*>(inbox)), barrier_(barrier) {}
+
+  // One thread, before PublishBarriers. `warps` of each block will call Reduce.
+  __device__ void InitBarrier(int warps) const {
+    if (splits_ == 1) return;
+    barrier_.init(1);
+    barrier_.arrive_and_expect_tx(CeilDiv(warps - rank_, splits_) * (splits_ - 1) * 128 * N);
+  }
+
+  __device__ bool Owns(int warp) const { return warp % splits_ == rank_; }
+
+  // Returns whether this warp now holds the whole sum.
+  __device__ bool Reduce(int warp, float (&sum)[N]) const {
+    if (splits_ == 1) return true;
+    const int owner = warp % splits_;
+    float4* slot = inbox_ + warp / splits_ * (splits_ - 1) * kSlot + sm90::LaneIndex();
+    if (owner != rank_) {
+      slot += (rank_ - (rank_ > owner)) * kSlot;
+#pragma unroll
+      for (int i = 0; i < N; i += 4) {
+        sm90::SendToBlock(owner, slot + 8 * i, {sum[i], sum[i + 1], sum[i + 2], sum[i + 3]},
+                          barrier_);
+      }
+      return false;
+    }
+    barrier_.wait(0);
+#pragma unroll 1
+    for (int sender = 1; sender < splits_; ++sender, slot += kSlot) {
+#pragma unroll
+      for (int i = 0; i < N; i += 4) {
+        const float4 part = slot[8 * i];
+        sum[i] += part.x, sum[i + 1] += part.y, sum[i + 2] += part.z, sum[i + 3] += part.w;
+      }
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int kSlot = 32 * N / 4;  // One warp's sums, in float4s.
+
+  int splits_, rank_;
+  float4* inbox_;
+  sm90::Barrier& barrier_;
+};
+
+}  // namespace warpkiln
