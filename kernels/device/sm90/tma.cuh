@@ -46,11 +46,6 @@ __device__ __forceinline__ void MulticastBox(const CUtensorMap& map, int layer, 
                                          uint64_t(hint), shared, col, row, layer);
 }
 
-// Brings a box of a MatrixStack into L2.
-__device__ __forceinline__ void PrefetchBox(const CUtensorMap& map, int layer, int row, int col) {
-  cute::SM90_TMA_LOAD_3D::PREFETCH::copy(&map, col, row, layer);
-}
-
 __device__ __forceinline__ void StoreBox(const CUtensorMap& map, int row, int col,
                                          const void* shared) {
   cute::SM90_TMA_STORE_2D::copy(&map, shared, col, row);

@@ -9,7 +9,7 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/device/sm90/tma.cuh"
 #include "kernels/device/sm90/wgmma.cuh"
-#include "kernels/fp8_gemm/sm90/scales.cuh"
+#include "kernels/fp8_gemm/sm90/stream_scales.cuh"
 #include "kernels/fp8_gemm/sm90/stream_shape.h"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
@@ -58,7 +58,7 @@ class StreamBlock {
     sm90::PrefetchTensorMap(p_.a_map);
     sm90::PrefetchTensorMap(p_.b_map);
     int early_end = first_block_;
-    if (p_.op.weights_settled) {
+    if (p_.op.weights_settled && !(p_.flags & 16)) {
       for (int stage = 0; stage < layout_.stages && early_end < end_block_; ++stage) {
         LoadWeights(stage, early_end);
         early_end += kDepth;

@@ -28,7 +28,8 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
         rows = std::min(rows, shape.max_rows());
         if (rows < 32 && resident > 1) continue;
         for (int share : {resident, 2 * resident, 3 * resident})
-          for (int flags : {1}) {
+          for (int flags : {1, 17}) {
+            if (flags == 17 && (shape.quantizes || !problem.a_is_16bit)) continue;
             Schedule s{.quantizes_a = shape.quantizes,
                        .weight_rows = rows,
                        .splits = splits,

@@ -21,14 +21,12 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
     const int64_t tiles = int64_t{mt} * CeilDiv(problem.n, shape.cols * pn) * pm * pn;
     for (int share = 1; share <= 2; ++share) {
       if (share > shape.blocks_per_sm()) break;
-      const int stages = std::min(16, (SharedBudget(device, share) - shape.shared_bytes(0)) /
-                                          (shape.tile_bytes() + shape.control_bytes()));
+      const int stages = std::min(
+          16, (SharedBudget(device, share) - shape.shared_bytes(0)) / (shape.tile_bytes() + 16));
       for (int resident = 1; resident <= share; ++resident) {
         if (resident > 1 && tiles <= device.sm_count) continue;
-        for (int flags : {0, 1, 8, 17}) {
-          if (flags & 1 && problem.m > 512 && !problem.experts) continue;
-          if (flags == 8 && (shape.overlaps || shape.rows == 64)) continue;
-          if (flags == 17 && !problem.a_is_16bit) continue;
+        for (int flags : {0, 1}) {
+          if (flags && problem.m > 512 && !problem.experts) continue;
           const int slots = device.sm_count * resident;
           const float cost = CeilDiv(tiles, slots) * resident *
                                  (shape.rows * shape.cols + 32.f * (shape.rows + shape.cols)) *
