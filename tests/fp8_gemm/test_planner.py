@@ -1,0 +1,60 @@
+"""The planner, asked about GPUs that need not be present."""
+
+import random
+
+import pytest
+import torch
+
+import warpkiln as wk
+from tests.support.devices import A100, H20, H100
+from tests.support.fp8 import E4M3, Gemm, blocks
+from warpkiln import _C
+
+pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
+
+
+def problem(m, n, k, a_dtype=E4M3, row_scales=False):
+    """Memory that is never touched costs nothing."""
+    a_scale = torch.empty(m, blocks(k)) if a_dtype == E4M3 else None
+    b_scale = torch.empty(n if row_scales else blocks(n), blocks(k))
+    return Gemm(torch.empty(m, k, dtype=a_dtype), torch.empty(n, k, dtype=E4M3), a_scale, b_scale)
+
+
+def choice(problem, device=H100, **options):
+    plans = problem.plans(device, **options)
+    return min(plans, key=plans.get)
+
+
+def test_each_family_takes_its_own_ground():
+    assert choice(problem(1, 4096, 7168)).startswith("sm90_stream")
+    assert "quantizing" in choice(problem(1, 4096, 7168, torch.bfloat16))
+    assert "quantizing" not in choice(problem(4096, 4096, 7168, torch.bfloat16))
+    assert choice(problem(4096, 4096, 7168)).startswith("sm90_tile")
+    assert "row_scales" in choice(problem(4096, 4096, 7168, row_scales=True))
+
+
+def test_few_weight_rows_split_k():
+    assert "splits=1," not in choice(problem(1, 576, 7168))
+
+
+def test_simt_serves_only_what_nothing_else_can():
+    assert choice(problem(8, 256, 1000)).startswith("simt")
+    assert choice(problem(8, 256, 0)).startswith("simt")
+    assert choice(problem(8, 256, 1024), A100).startswith("simt")
+
+
+@pytest.mark.parametrize("device", [H100, H20])
+def test_random_problems_have_a_tensor_core_plan(device):
+    rng = random.Random(0)
+    for _ in range(300):
+        m, n, k = (int(2 ** rng.uniform(0, 14)) for _ in range(3))
+        case = problem(m, n, k + -k % 16, rng.choice([E4M3, torch.float16]), rng.random() < 0.3)
+        assert choice(case, device).startswith("sm90")
+        assert all("splits=1," in label for label in case.plans(device, batch_invariant=True))
+
+
+def test_kernels():
+    names = wk.kernels("fp8_gemm")
+    assert len(set(names)) == len(names)
+    with pytest.raises(ValueError, match=r"op is 'matmul', expected one of: .*fp8_gemm"):
+        wk.kernels("matmul")

@@ -1,0 +1,52 @@
+"""The machine code has the intended instructions, which no result could show."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from runfiles import runfiles
+
+import warpkiln as wk
+from warpkiln import _C
+
+pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
+
+
+@pytest.fixture(scope="module")
+def code():
+    """Each kernel's instructions, by its mangled name."""
+    cuobjdump = runfiles.Create().Rlocation(os.environ["CUOBJDUMP"])
+    command = [cuobjdump, "--dump-sass", "--gpu-architecture", "sm_90a", _C.__file__]
+    text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return dict(part.split("\n", 1) for part in text.split("Function : ")[1:])
+
+
+def fp8_kernels(code, family):
+    found = {name: text for name, text in code.items() if f"{family.title()}Kernel" in name and "fp8_gemm" in name}
+    assert len(found) == sum(f"_{family}_" in name for name in wk.kernels("fp8_gemm")) > 0
+    return found.items()
+
+
+@pytest.mark.parametrize("family", ["tile", "stream"])
+def test_fp8_gemm_runs_on_tma_and_wgmma(code, family):
+    for name, text in fp8_kernels(code, family):
+        assert "UTMALDG" in text, name
+        assert ("UTMASTG" if family == "tile" else "STAS") in text, name
+        products = re.findall(r"QGMMA\.64x\d+x32\.F32\.E4M3\.E4M3[^;]*", text)
+        # When ptxas serialises wgmma, it marks each one for a wait, not every fourth.
+        assert len(products) == 4 * sum("gsb0" in product for product in products) > 0, name
+
+
+@pytest.mark.parametrize("family", ["tile", "stream"])
+def test_fp8_gemm_main_loops_do_not_spill(code, family):
+    for name, text in fp8_kernels(code, family):
+        loop = text[text.index("QGMMA") : text.rindex("QGMMA")]
+        assert not re.search(r"\b(LDL|STL)\b", loop), name
+
+
+def test_every_kernel_waits_for_the_one_before(code):
+    for name, text in code.items():
+        assert "ACQBULK" in text, name
+        # A load marked constant may have been moved above the wait.
+        assert not re.search(r"LDG\S*\.CONSTANT", text), name
