@@ -14,6 +14,7 @@ enum class DType : uint8_t {
   kE4M3,
   kE5M2,
   kE8M0,
+  kE2M1x2,  // Two values a byte, which counts as one element.
   kFloat64,
   kE4M3Fnuz,
   kBool,

@@ -1,5 +1,7 @@
-// Conversions to and from block-scaled FP8 (e4m3), where x ~ q * scale.
+// Conversions to and from block-scaled FP8 (e4m3) and the Microscaling formats: x ~ q * scale.
 #pragma once
+
+#include <optional>
 
 #include "kernels/common/errors.h"
 #include "kernels/common/tensor.h"
@@ -32,8 +34,34 @@ struct DequantizeFp8Args {
 void QuantizeFp8(const QuantizeFp8Args& args, Stream stream);
 void DequantizeFp8(const DequantizeFp8Args& args, Stream stream);
 
+// OCP Microscaling: 32 values along K share an e8m0 scale. e2m1 has two values a byte, the low
+// nibble first. Codes and scales have their own dtype, or uint8.
+enum class MxFormat : uint8_t { kE2M1, kE4M3, kE5M2 };
+
+struct QuantizeMxArgs {
+  TensorView x;      // (..., K) in float32, float16 or bfloat16. K is a multiple of 32.
+  TensorView data;   // Written: (..., K), or (..., K / 2) for e2m1.
+  TensorView scale;  // Written: (..., K / 32).
+  MxFormat format = MxFormat::kE2M1;
+};
+
+struct DequantizeMxArgs {
+  TensorView data;
+  std::optional<TensorView> scale;  // Absent, every scale is 1.
+  TensorView out;                   // Written: (..., K) in float32, float16 or bfloat16.
+  MxFormat format = MxFormat::kE2M1;
+};
+
+// A block's scale is 2^floor(log2(amax)) over the format's largest power of two, and at least
+// 2^-127. Values round to nearest even and saturate. A NaN or an infinity makes its block's scale
+// NaN and its codes zero.
+void QuantizeMx(const QuantizeMxArgs& args, Stream stream);
+void DequantizeMx(const DequantizeMxArgs& args, Stream stream);
+
 // The checks that the calls above make first. They need no GPU and accept CPU tensors.
 void Validate(const QuantizeFp8Args& args);
 void Validate(const DequantizeFp8Args& args);
+void Validate(const QuantizeMxArgs& args);
+void Validate(const DequantizeMxArgs& args);
 
 }  // namespace warpkiln

@@ -44,6 +44,7 @@ DType ToDType(DLDataType type) {
   for (const auto& known : kTypes) {
     if (type.code == known.code && type.bits == known.bits && type.lanes == 1) return known.dtype;
   }
+  if (type.code == kDLFloat4_e2m1fn && type.lanes == 2) return DType::kE2M1x2;
   return DType::kOther;
 }
 

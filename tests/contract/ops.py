@@ -5,6 +5,7 @@ import torch
 
 import warpkiln as wk
 from tests.support.fp8 import E4M3, Gemm
+from tests.support.mx import MxGemm
 
 
 def _quantize_fp8(rows, device, seed):
@@ -42,6 +43,34 @@ def _fp8_grouped_gemm(rows, device, seed):
     return call, [problem.a, b, problem.a_scale, b_scale, offsets]
 
 
+def _quantize_mx(rows, device, seed):
+    return lambda x: wk.quantize_mx(x, "e2m1"), _quantize_fp8(rows, device, seed)[1]
+
+
+def _dequantize_mx(rows, device, seed):
+    problem = MxGemm.random(rows, 1, 384, device, a="e2m1", seed=seed)
+    return lambda *stored: (wk.dequantize_mx(*stored, "e2m1"),), [problem.a, problem.a_scale]
+
+
+def _mx_gemm(rows, device, seed):
+    problem = MxGemm.random(rows, 200, 384, device, bias=True, acc=True, seed=seed)
+
+    def call(a, b, b_scale, bias, acc):
+        return (wk.mx_gemm(a, b, None, b_scale, b_format="e2m1", bias=bias, acc=acc),)
+
+    return call, [problem.a, problem.b, problem.b_scale, problem.bias, problem.acc]
+
+
+def _mx_grouped_gemm(rows, device, seed):
+    offsets = [seed, rows // 2, rows // 2, rows - seed]
+    problem = MxGemm.random(rows, 200, 384, device, a="e4m3", offsets=offsets, seed=seed)
+
+    def call(a, b, a_scale, b_scale, offsets):
+        return (wk.mx_gemm(a, b, a_scale, b_scale, b_format="e2m1", offsets=offsets),)
+
+    return call, [problem.a, problem.b, problem.a_scale, problem.b_scale, problem.offsets]
+
+
 # make(rows, device, seed) gives (call, tensors). call(*tensors) returns a tuple of every tensor
 # that the op writes, and may change its arguments.
 OPS = {
@@ -50,6 +79,10 @@ OPS = {
     "fp8_gemm": _fp8_gemm,
     "fp8_gemm from bf16": _fp8_gemm_from_bf16,
     "fp8_grouped_gemm": _fp8_grouped_gemm,
+    "quantize_mx": _quantize_mx,
+    "dequantize_mx": _dequantize_mx,
+    "mx_gemm": _mx_gemm,
+    "mx_gemm grouped": _mx_grouped_gemm,
 }
 
 for_each_op = pytest.mark.parametrize("make", OPS.values(), ids=OPS.keys())

@@ -7,13 +7,14 @@ import torch
 
 from warpkiln._info import version_of
 from warpkiln._usage import UsageError, positive_int, require_extra
-from warpkiln.bench import _fp8_gemm, _fp8_grouped_gemm, _quantize_fp8, _report
+from warpkiln.bench import _fp8_gemm, _fp8_grouped_gemm, _mx_gemm, _quantize_fp8, _report
 from warpkiln.bench._suite import Case, Result
 from warpkiln.bench._timing import measure
 
 SUITES = {
     "fp8_gemm": _fp8_gemm.SUITE,
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
+    "mx_gemm": _mx_gemm.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
 }
 

@@ -5,10 +5,14 @@ gives the result before its last rounding.
 """
 
 from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
+from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
 
 __all__ = [
     "dequantize_fp8",
+    "dequantize_mx",
     "fp8_gemm",
     "fp8_grouped_gemm",
+    "mx_gemm",
     "quantize_fp8",
+    "quantize_mx",
 ]

@@ -1,0 +1,54 @@
+// out = (a * a_scale) @ (b * b_scale)^T + bias + acc, in the OCP Microscaling formats.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/common/errors.h"
+#include "kernels/common/tensor.h"
+#include "kernels/quantize/quantize.h"
+
+namespace warpkiln {
+
+// Tensors may have any strides. K is a multiple of 32, and an e2m1 tensor's last dimension is K
+// / 2. Scales are uint8 or e8m0, and 1 if absent. An absent format follows the dtype; uint8 needs
+// one.
+//
+// With `offsets` or `counts` the product is grouped: b, b_scale and bias gain a leading dimension
+// of E experts. Rows in no group are not written.
+struct MxGemmArgs {
+  TensorView a;  // (..., K) in an MX format, or in bfloat16 or float16 with no scale.
+  TensorView b;  // (N, K) in an MX format.
+  std::optional<TensorView> a_scale;  // (..., K / 32).
+  std::optional<TensorView> b_scale;  // (N, K / 32).
+  std::optional<MxFormat> a_format;
+  std::optional<MxFormat> b_format;
+  std::optional<TensorView> bias;     // (N,), bfloat16, float16 or float32.
+  std::optional<TensorView> acc;      // (..., N), likewise. It may be `out` itself.
+  std::optional<TensorView> offsets;  // (E,), int32: each group's end row in a (T, K).
+  std::optional<TensorView> counts;   // (E,), int32: the rows used of a (E, max_m, K).
+  TensorView out;                     // (..., N), bfloat16, float16 or float32.
+  std::string_view kernel;            // One of MxGemmKernels(), or empty for the planner's choice.
+  Workspace workspace;
+};
+
+// Enqueues the product on `stream`, with no synchronisation and no allocation.
+void MxGemm(const MxGemmArgs& args, Stream stream);
+
+// The workspace that these very arguments need. It grows with the rows of `a`, never with `b`, and
+// is zero for a dense product of a bfloat16 matrix with 16-byte aligned rows.
+size_t MxGemmWorkspaceBytes(const MxGemmArgs& args);
+
+// The checks that MxGemm makes first. They need no GPU and accept CPU tensors.
+void Validate(const MxGemmArgs& args);
+
+// Those of them that concern the weights alone, for a loader.
+void ValidateMxWeights(const TensorView& b, const std::optional<TensorView>& b_scale,
+                       std::optional<MxFormat> b_format);
+
+// The variants in this build.
+std::vector<std::string> MxGemmKernels();
+
+}  // namespace warpkiln

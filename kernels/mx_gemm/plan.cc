@@ -1,0 +1,40 @@
+#include "kernels/mx_gemm/plan.h"
+
+#include "kernels/mx_gemm/simt/simt.h"
+#include "kernels/runtime/tensor_map.h"
+
+#ifdef WARPKILN_MX_GEMM_SM90
+#include "kernels/mx_gemm/sm90/variants.h"
+#endif
+
+namespace warpkiln::mx_gemm {
+
+std::span<const Variant> Variants() {
+  static const std::vector<Variant> table = [] {
+    std::vector<Variant> rows;
+#ifdef WARPKILN_MX_GEMM_SM90
+    AddHopperVariants(rows);
+#endif
+    rows.push_back(SimtVariant());
+    return rows;
+  }();
+  return table;
+}
+
+Problem Describe(const MxGemmArgs& args) {
+  const Groups groups = GroupsOf(args);
+  const MxFormat format = ResolveFormat({"b", args.b}, args.b_format, "b_format");
+  const int m = RowCount(args.a);
+  return {
+      .m = m,
+      .n = int(args.b.shape[-2]),
+      .k = int(args.b.shape[-1] * ValuesPerByte(format)),
+      .experts = groups ? groups.experts() : 0,
+      .max_group_rows = groups ? MaxGroupRows(args.a) : m,
+      .format = format,
+      .b_suits_tma = TmaCanAddress(MatrixStack::Of(args.b)),
+      .a_is_float16 = args.a.dtype == DType::kFloat16,
+  };
+}
+
+}  // namespace warpkiln::mx_gemm

@@ -1,0 +1,146 @@
+// From weights as checkpoints store them to wgmma's register operand.
+//
+// A thread needs one pair of neighbours out of every 8 values, in two rows that are 8 apart. It
+// widens each pair to bfloat16 and multiplies it by the block's scale. That is a power of two, so
+// the product is exact unless it leaves bfloat16's range.
+#pragma once
+
+#include "kernels/common/matrix.h"
+#include "kernels/device/sm90/barrier.cuh"
+#include "kernels/device/sm90/wgmma_registers.cuh"
+#include "kernels/quantize/mx_codes.cuh"
+
+namespace warpkiln::mx_gemm {
+
+// Fetches the scales of a thread's two rows, a span of kBlocks at a time and one span ahead. They
+// come straight from global memory, since their rows are often too ragged for TMA. The four lanes
+// that share the rows take a quarter each.
+template <MxFormat kFormat, int kBlocks>
+class ScaleReader {
+ public:
+  __device__ ScaleReader(const Matrix& scales, const int (&rows)[2], int k)
+      : rows_{static_cast<const uint8_t*>(scales.data) + scales.Offset(rows[0], 0),
+              static_cast<const uint8_t*>(scales.data) + scales.Offset(rows[1], 0)},
+        stride_(scales.col_stride),
+        last_block_(scales.data ? k / kMxBlockSize - 1 : -1) {
+#pragma unroll
+    for (auto& codes : fetched_) codes[0] = codes[1] = kUnitScale;
+    // Otherwise the compiler adds the pointers up again for every span.
+    asm volatile("" : "+l"(rows_[0]), "+l"(rows_[1]));
+  }
+
+  // Past the end of K the weights are zeros, and take the last block's scale.
+  __device__ void Fetch(uint32_t k) {
+    if (last_block_ < 0) return;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const uint32_t block = min(k / kMxBlockSize + 4 * i + threadIdx.x % 4, last_block_);
+      for (int row : {0, 1}) fetched_[i][row] = __ldca(rows_[row] + block * stride_);
+    }
+  }
+
+  // Makes the span that was fetched last the current one. The whole warp calls it.
+  __device__ void Advance() {
+    if constexpr (kFormat == MxFormat::kE2M1) {
+      uint32_t any = 0;
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) {
+        const uint32_t codes = fetched_[i][0] | fetched_[i][1] << 16;
+        any |= codes;
+        factors_[i] = (codes + 126 * 0x10001) << 7;
+      }
+      folded_ = !__any_sync(~0u, any & 0x800080);
+      if (folded_) return;
+    }
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      factors_[i] = __byte_perm(__float_as_uint(DecodeE8M0(fetched_[i][0])),
+                                __float_as_uint(DecodeE8M0(fetched_[i][1])), 0x7632);
+    }
+  }
+
+  // Widened e2m1 values are 2^126 times too small. While a warp's scales are at most 1, as those of
+  // trained weights nearly always are, the factors make up for it and save a multiplication.
+  __device__ bool folded() const { return folded_; }
+
+  // For the two rows. The whole warp calls it.
+  __device__ __nv_bfloat162 Factors(int block) const {
+    return BitCast<__nv_bfloat162>(__shfl_sync(~0u, factors_[block / 4], block % 4, 4));
+  }
+
+ private:
+  static constexpr int kPerLane = kBlocks / 4;
+
+  const uint8_t* rows_[2];
+  int64_t stride_;
+  int last_block_;  // -1 if there are no scales.
+  uint32_t fetched_[kPerLane][2];
+  uint32_t factors_[kPerLane];
+  bool folded_ = false;
+};
+
+// Byte lane % 4 of `word` as two bfloat16s, each 2^-126 times its code's value.
+__device__ __forceinline__ uint32_t WidenE2M1(uint32_t word) {
+  // Each half gets its nibble at the top of its low byte, and that nibble's sign all over its high
+  // byte. Two bits further up, exponent and mantissa are where a bfloat16 has its lowest exponent
+  // bits and its first mantissa bit, so the subnormal code comes out right too.
+  const uint32_t selector = 0xc480 + sm90::LaneIndex() % 4 * 0x1111;
+  uint32_t spread;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(spread) : "r"(word << 4), "r"(word), "r"(selector));
+  return spread << 2 & 0x81c081c0;
+}
+
+// Widens block `block` of the thread's two rows into two fragments. `row_offset` is the swizzled
+// place of the first row's start in `shared`.
+template <MxFormat kFormat, int kRowBytes>
+__device__ __forceinline__ void WidenBlock(const char* shared, int row_offset, int block,
+                                           sm90::Fragment* fragments) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const auto piece = [&](int i) { return shared + (row_offset ^ 16 * i) + row * 8 * kRowBytes; };
+    if constexpr (kFormat == MxFormat::kE2M1) {
+      const uint4 codes = *reinterpret_cast<const uint4*>(piece(block));
+      const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) fragments[i / 2][i % 2 * 2 + row] = WidenE2M1(words[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto* pairs = reinterpret_cast<const uint16_t*>(piece(2 * block + i / 2));
+        const float2 pair = DecodeFp8Pair(pairs[i % 2 * 4 + sm90::LaneIndex() % 4], kFormat);
+        fragments[i / 2][i % 2 * 2 + row] = PackPair<__nv_bfloat16>(pair.x, pair.y);
+      }
+    }
+  }
+}
+
+// Multiplies a block's two fragments by a factor for each of the thread's rows.
+__device__ __forceinline__ void ScaleBlock(sm90::Fragment* fragments, __nv_bfloat162 factors) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    uint32_t& pair = fragments[i / 4][i % 4];
+    const __nv_bfloat162 factor = i % 2 ? __high2bfloat162(factors) : __low2bfloat162(factors);
+    pair = BitCast<uint32_t>(__hmul2(BitCast<__nv_bfloat162>(pair), factor));
+  }
+}
+
+// Decodes kSteps / 2 blocks, from `stage_block` of the stage, which is `span_block` of the span.
+template <MxFormat kFormat, int kRowBytes, int kSteps, class Scales>
+__device__ __forceinline__ void Decode(const char* shared, int row_offset, int stage_block,
+                                       const Scales& scales, int span_block,
+                                       sm90::Fragment (&fragments)[kSteps]) {
+  __nv_bfloat162 factors[kSteps / 2];
+#pragma unroll
+  for (int i = 0; i < kSteps / 2; ++i) {
+    factors[i] = scales.Factors(span_block + i);
+    WidenBlock<kFormat, kRowBytes>(shared, row_offset, stage_block + i, fragments + 2 * i);
+  }
+  if (kFormat == MxFormat::kE2M1 && __builtin_expect(!scales.folded(), false)) {
+#pragma unroll
+    for (int i = 0; i < kSteps; i += 2) ScaleBlock(fragments + i, __float2bfloat162_rn(0x1p126f));
+  }
+#pragma unroll
+  for (int i = 0; i < kSteps / 2; ++i) ScaleBlock(fragments + 2 * i, factors[i]);
+}
+
+}  // namespace warpkiln::mx_gemm

@@ -1,0 +1,26 @@
+// How Microscaling tensors are stored, and the checks that follow from it.
+#pragma once
+
+#include <optional>
+
+#include "kernels/common/checks.h"
+#include "kernels/quantize/quantize.h"
+
+namespace warpkiln {
+
+inline constexpr int kMxBlockSize = 32;
+
+constexpr int ValuesPerByte(MxFormat format) { return format == MxFormat::kE2M1 ? 2 : 1; }
+
+constexpr const char* NameOf(MxFormat format) {
+  return format == MxFormat::kE2M1 ? "e2m1" : format == MxFormat::kE4M3 ? "e4m3" : "e5m2";
+}
+
+// The format of `data`: `given`, which its dtype must suit, or else the one that its dtype implies.
+// `format_name` is the argument that `given` came from.
+MxFormat ResolveFormat(Arg data, std::optional<MxFormat> given, const char* format_name);
+
+// `data` holds whole blocks, and `scale` has one for each. Returns the shape of the values.
+Dims CheckMxBlocks(Arg data, Arg scale, MxFormat format);
+
+}  // namespace warpkiln

@@ -1,0 +1,112 @@
+"""`mx_gemm` with MXFP4 weights and bf16 activations, beside Humming with the same."""
+
+import copy
+import json
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import warpkiln as wk
+from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
+
+_DENSE = [(4096, 7168), (7168, 2048), (8192, 8192), (5760, 2880), (2880, 2880)]
+_GPT_OSS = [(5760, 2880), (2880, 2880)]
+_EXPERTS, _TOP_K = 32, 4  # gpt-oss-20b.
+_DECODE = 16  # The largest M that counts as decoding.
+
+
+class _Contestants:
+    """Each keeps its own copies of the weights, so an item of the ring is an index."""
+
+    def __init__(self, m: int, n: int, k: int, experts: int) -> None:
+        self.experts, self.n, self.k = experts, n, k
+        self.x = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
+        self.out = torch.empty(m, n, device="cuda", dtype=torch.bfloat16)
+        shape = (experts, n, k) if experts else (n, k)
+        weight = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+        self.b, self.b_scale = wk.quantize_mx(weight, "e2m1")
+        self.offsets, used = None, 1
+        if experts:
+            chosen = torch.rand(m // _TOP_K, experts, device="cuda").topk(_TOP_K).indices
+            counts = chosen.flatten().bincount(minlength=experts)
+            self.offsets, used = counts.cumsum(0).int(), int(counts.count_nonzero())
+        self.weight_bytes = used * n * k * 17 // 32
+        self.ring = range(ring_length(self.weight_bytes))
+
+    def run(self, function: Callable[..., Tensor], b: Tensor, scale: Tensor, out: Tensor) -> Tensor:
+        return function(self.x, b, None, scale, b_format="e2m1", offsets=self.offsets, out=out)
+
+    def ours(self) -> Call:
+        copies = [(self.b.clone(), self.b_scale.clone()) for _ in self.ring]
+        return lambda i: self.run(wk.mx_gemm, *copies[i], self.out)
+
+    def humming(self, pdl: bool = False) -> Call:
+        from humming.tune import get_heuristics_config
+
+        layers = self._humming_layers
+        kind = "grouped_contiguous" if self.experts else "dense"
+        tuning = get_heuristics_config(layers[0].humming_config, len(self.x), gemm_type=kind)
+        options: dict[str, Any] = {
+            "compute_config": json.dumps({"gemm_type": kind}),
+            "tuning_config": json.dumps({**tuning, "use_pdl": True} if pdl else tuning),
+        }
+        if self.offsets is not None:
+            options["expert_layout"] = torch.nn.functional.pad(self.offsets, (1, 0)).long()
+        return lambda i: layers[i](self.x, outputs=self.out, **options)
+
+    @cached_property
+    def _humming_layers(self) -> list[Any]:
+        from humming.layer import HummingLayer
+
+        layer = HummingLayer(
+            self.n,
+            self.k,
+            {"dtype": "float4e2m1", "group_size": 32, "scale_dtype": "float8e8m0"},
+            pad_n_to_multiple=256,
+            pad_k_to_multiple=128,
+            num_experts=self.experts or None,
+            torch_dtype=torch.bfloat16,
+        ).cuda()
+        layer.load_from_tensors(
+            {
+                "weight": self.b.view(torch.int32),
+                "weight_scale": self.b_scale.view(torch.float8_e8m0fnu),
+            }
+        )
+        layer.transform()
+        return [copy.deepcopy(layer) for _ in self.ring]
+
+
+def _trial(m: int, n: int, k: int, experts: int = 0) -> Trial:
+    field = _Contestants(m, n, k, experts)
+    expected = torch.zeros(m, n, device="cuda")
+    return Trial(
+        ring=field.ring,
+        expected=field.run(wk.reference.mx_gemm, field.b, field.b_scale, expected),
+        contestants={
+            OURS: field.ours,
+            "humming": field.humming,
+            "humming with PDL": partial(field.humming, pdl=True),
+        },
+        bytes=field.weight_bytes + 2 * m * (k + n),
+        flops=2 * m * n * k,
+    )
+
+
+def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
+    def group(m: int) -> str:
+        return f"M <= {_DECODE}" if m <= _DECODE else f"M = {m}"
+
+    dense = sorted(shapes) or [(m, n, k) for m in (1, 16, 128, 4096) for n, k in _DENSE]
+    cases = [Case(group(m), f"{m}x{n}x{k}", partial(_trial, m, n, k)) for m, n, k in dense]
+    return cases + [
+        Case("gpt-oss-20b's experts", f"{m}x{n}x{k}", partial(_trial, m, n, k, _EXPERTS))
+        for m in ([] if shapes else [_TOP_K * tokens for tokens in (1, 32, 2048)])
+        for n, k in _GPT_OSS
+    ]
+
+
+SUITE = Suite(_cases, "M,N,K")

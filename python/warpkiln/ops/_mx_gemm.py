@@ -1,0 +1,135 @@
+"""The Microscaling matrix product."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from warpkiln import _C, reference
+from warpkiln.ops._dispatch import define_op, require_float_dtype, require_tensor
+from warpkiln.reference._mx import format_of
+
+
+class PackedMX(NamedTuple):
+    """What `pack_mx` returns. Its fields are not part of the API."""
+
+    data: Tensor
+    scale: Tensor | None
+    format: str | None
+
+
+def _on_cpu(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None,
+    b_scale: Tensor | None,
+    a_format: str | None,
+    b_format: str | None,
+    bias: Tensor | None,
+    acc: Tensor | None,
+    offsets: Tensor | None,
+    counts: Tensor | None,
+    out: Tensor,
+    kernel: str | None,
+) -> None:
+    if kernel is not None:
+        raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
+    reference.mx_gemm(
+        a,
+        b,
+        a_scale,
+        b_scale,
+        a_format=a_format,
+        b_format=b_format,
+        bias=bias,
+        acc=acc,
+        offsets=offsets,
+        counts=counts,
+        out=out,
+    )
+
+
+_mx_gemm = define_op(
+    "mx_gemm(Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, str? a_format, str? b_format,"
+    " Tensor? bias, Tensor? acc, Tensor? offsets, Tensor? counts, Tensor(a!) out, str? kernel)"
+    " -> ()",
+    _C.mx_gemm,
+    _on_cpu,
+)
+
+
+def as_rows(b: Tensor) -> Tensor:
+    """gpt-oss stores its experts as `(E, N, K/32, 16)`: a block is a dimension of its own."""
+    return b.flatten(-2) if b.dim() == 4 and b.shape[-1] == 16 else b
+
+
+def pack_mx(b: Tensor, b_scale: Tensor | None, b_format: str | None = None) -> PackedMX:
+    """Check weights once, and return an object to pass to `mx_gemm` as `b`, with `b_scale=None`.
+
+    The kernels read the checkpoints' own layout, so nothing is reordered and the object shares
+    memory with its arguments. Only strided or misaligned weights are copied, to a layout that the
+    tensor-core kernels can read. The object is no file format: save the tensors themselves.
+    """
+    require_tensor("b", b)
+    b = as_rows(b)
+    _C.validate_mx_weights(b, b_scale, b_format)
+    if not b.is_contiguous() or b.data_ptr() % 16:
+        b = b.view(torch.uint8).clone(memory_format=torch.contiguous_format).view(b.dtype)
+    return PackedMX(b, b_scale, format_of(b, b_format))
+
+
+def mx_gemm(
+    a: Tensor,
+    b: Tensor | PackedMX,
+    a_scale: Tensor | None,
+    b_scale: Tensor | None,
+    *,
+    a_format: str | None = None,
+    b_format: str | None = None,
+    bias: Tensor | None = None,
+    acc: Tensor | None = None,
+    offsets: Tensor | None = None,
+    counts: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Return `(a * a_scale) @ (b * b_scale).T + bias + acc`, with K a multiple of 32.
+
+    Args:
+        a: `(..., K)` in an MX format, or in bfloat16 or float16, which is used as it is. e2m1 has
+            two values a byte, so its last dimension is K/2.
+        b: `(N, K)` in an MX format; `(E, N, K)` or gpt-oss's `(E, N, K/32, 16)` with `offsets` or
+            `counts`; or what `pack_mx` returned.
+        a_scale: `(..., K/32)` in uint8 or `float8_e8m0fnu`. None means 1.
+        b_scale: `(N, K/32)` or `(E, N, K/32)`, likewise.
+        a_format: "e2m1", "e4m3" or "e5m2". None follows the dtype; uint8 needs one.
+        b_format: Likewise.
+        bias: `(N,)` or `(E, N)` in bfloat16, float16 or float32.
+        acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`.
+        offsets: int32 `(E,)`, the row of `a` `(T, K)` at which each expert's group ends.
+        counts: int32 `(E,)`, the rows that each expert uses of `a` `(E, max_m, K)`.
+        out: `(..., N)`, to write into. Rows in no group stay untouched; without `out` they are 0.
+        out_dtype: bfloat16, float16 or float32. The default is float16 for a float16 `a`, and
+            bfloat16 otherwise.
+        kernel: One of `kernels("mx_gemm")`, in place of the planner's choice.
+    """
+    require_tensor("a", a)
+    if isinstance(b, PackedMX):
+        if b_scale is not None:
+            raise ValueError("b_scale is given, expected None because b is packed with its scales")
+        if b_format not in (None, b.format):
+            raise ValueError(f"b_format is {b_format!r}, expected None or b's own {b.format!r}")
+        b, b_scale, b_format = b
+    require_tensor("b", b)
+    b = as_rows(b)
+    if out_dtype is not None:
+        require_float_dtype("out_dtype", out_dtype)
+    if out is None:
+        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
+        allocate = a.new_empty if offsets is None and counts is None else a.new_zeros
+        out = allocate((*a.shape[:-1], *b.shape[-2:-1]), dtype=dtype)
+    elif out_dtype is not None and isinstance(out, Tensor) and out.dtype != out_dtype:
+        raise TypeError(f"out has dtype {out.dtype}, expected out_dtype = {out_dtype}")
+    _mx_gemm(a, b, a_scale, b_scale, a_format, b_format, bias, acc, offsets, counts, out, kernel)
+    return out
