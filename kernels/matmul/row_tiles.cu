@@ -56,7 +56,7 @@ void LaunchListRowTiles(const Groups& groups, const RowTiles& tiles, Stream stre
   const ListParams params{tiles, static_cast<const int*>(sizes.data), sizes.strides[0],
                           groups.experts(), groups.offsets.has_value()};
   NoteKernel("groups", "list_tiles");
-  Launch<ListRowTiles>({1, kThreads}, params, stream);
+  Launch<ListRowTiles>({.grid = 1, .threads = kThreads, .bridges = true}, params, stream);
 }
 
 }  // namespace warpkiln

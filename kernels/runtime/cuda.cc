@@ -114,7 +114,7 @@ void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const
     prepared |= uint64_t{1} << index;
   }
 
-  cudaLaunchAttribute attributes[2];
+  cudaLaunchAttribute attributes[3];
   unsigned count = 0;
   if (device.arch >= 90 && PdlEnabled()) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -123,6 +123,10 @@ void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const
   if (shape.cluster > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {unsigned(shape.cluster), 1, 1};
+  }
+  if (shape.bridges) {
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
   const cudaLaunchConfig_t config{shape.grid,
                                   dim3(shape.threads),

@@ -34,6 +34,9 @@ struct LaunchShape {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;  // Blocks along x.
+  // For a short kernel between two that fill shared memory. It leaves the SMs' split between shared
+  // memory and L1 as it is, so that the three can overlap.
+  bool bridges = false;
 };
 
 namespace internal {
