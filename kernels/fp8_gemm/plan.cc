@@ -42,7 +42,6 @@ Problem Describe(const Fp8GemmArgs& args, const Groups& groups) {
       .a_suits_tma = SuitsTma(args.a),
       .b_suits_tma = !args.b_scale || TmaCanAddress(MatrixStack::Of(args.b)),
       .b_has_row_scales = args.b_scale && n > 1 && args.b_scale->shape[-2] == n,
-      .out_suits_tma = SizeOf(args.out.dtype) == 2 && TmaCanStore(Rows(args.out).matrix(), n),
       .batch_invariant = args.batch_invariant,
   };
 }

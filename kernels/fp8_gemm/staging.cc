@@ -89,7 +89,6 @@ Operands Staging::Prepare(Stream stream) const {
           problem_.k ? MatrixStack::Of(b_scale_ ? *b_scale_ : *args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(std::nullopt, args_.bias),
       .b_scale_shift = problem_.b_has_row_scales ? 0 : 7,
-      .weights_settled = !groups_ && (a_ || a_scale_),
   };
 }
 

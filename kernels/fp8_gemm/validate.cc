@@ -1,5 +1,6 @@
 #include "kernels/common/checks.h"
 #include "kernels/fp8_gemm/plan.h"
+#include "kernels/quantize/fp8_layout.h"
 
 namespace warpkiln {
 namespace {
@@ -8,26 +9,10 @@ using fp8_gemm::kBlockK;
 
 void CheckOperand(Arg values, Arg scale) {
   CheckDType(values, {DType::kE4M3, DType::kBFloat16, DType::kFloat16});
-  CheckDType(scale, {DType::kFloat32, DType::kBFloat16, DType::kE8M0});
-  const DType dtype = values.tensor->dtype;
-  if (dtype == DType::kE4M3 && !scale.tensor) {
-    Fail<ValueError>(scale.name, " is None, expected the scales of ", values.name, ", which is ",
-                     dtype);
-  }
-  if (dtype != DType::kE4M3 && scale.tensor) {
-    Fail<ValueError>(scale.name, " is given, expected None because ", values.name, " is ", dtype,
-                     " and will be quantised");
-  }
-}
-
-void CheckWeightScaleShape(const TensorView& scale, const Dims& b_shape) {
-  const Dims per_row = b_shape.With(-1, CeilDiv(b_shape[-1], kBlockK));
-  const Dims per_block = per_row.With(-2, CeilDiv(b_shape[-2], kBlockK));
-  if (scale.shape != per_block && scale.shape != per_row) {
-    const char* open = b_shape.rank() == 3 ? "(E, " : "(";
-    Fail<ValueError>("b_scale has shape ", scale.shape, ", expected ", open,
-                     "ceil(N / 128), ceil(K / 128)) = ", per_block, " or ", open,
-                     "N, ceil(K / 128)) = ", per_row);
+  if (values.tensor->dtype == DType::kE4M3) return CheckFp8Scale(values, scale);
+  if (scale.tensor) {
+    Fail<ValueError>(scale.name, " is given, expected None because ", values.name, " is ",
+                     values.tensor->dtype, " and will be quantised");
   }
 }
 
@@ -49,7 +34,7 @@ void CheckProduct(const Fp8GemmArgs& args, const Groups& groups) {
   CheckExtent("a", "columns", k);
   CheckExtent("b", "rows", n);
   CheckShape(a_scale, args.a.shape.With(-1, CeilDiv(k, kBlockK)), "(..., ceil(K / 128))");
-  if (args.b_scale) CheckWeightScaleShape(*args.b_scale, args.b.shape);
+  if (args.b_scale) CheckFp8WeightScale(b, b_scale);
   CheckShape(bias, groups ? Dims{groups.experts(), n} : Dims{n}, groups ? "(E, N)" : "(N,)");
   CheckShape(out, args.a.shape.With(-1, n), "(..., N)");
 

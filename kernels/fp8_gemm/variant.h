@@ -21,9 +21,8 @@ struct Problem {
   bool a_suits_tma;  // Otherwise a copy or a quantised copy is made that does.
   bool b_suits_tma;
   bool b_has_row_scales;
-  bool out_suits_tma;  // 16 bits wide, with aligned rows.
   bool batch_invariant;
-  bool unused[2] = {};
+  bool unused[3] = {};
 
   int k_blocks() const { return CeilDiv(k, kBlockK); }
 };
@@ -34,16 +33,17 @@ struct Schedule {
   bool quantizes_a = false;  // The kernel takes 16-bit activations as they are.
   int blocks = 0;
   int stages = 0;
-  int tile_rows = 1;    // Rows of a for each tile.
-  int weight_rows = 0;  // Rows of b for each block.
-  int splits = 1;       // Blocks that share an output tile, each taking a part of K.
-  int pair_m = 1;       // 2 where neighbours along M share each load of b.
-  int pair_n = 1;       // 2 where neighbours along N share each load of a.
-  int flags = 0;
+  int tile_rows = 1;       // Rows of a for each tile.
+  int weight_rows = 0;     // Rows of b for each block.
+  int splits = 1;          // Blocks that share an output tile, each taking a part of K.
+  int pair_m = 1;          // 2 where neighbours along M share each load of b.
+  int pair_n = 1;          // 2 where neighbours along N share each load of a.
+  bool streams_b = false;  // b is read about once, so L2 should not keep it.
 
+  bool operator==(const Schedule&) const = default;
   std::string Label() const {
     return Concat("rows=", weight_rows, ",splits=", splits, ",stages=", stages, ",pair=", pair_m,
-                  "x", pair_n, ",blocks=", blocks, ",flags=", flags);
+                  "x", pair_n, ",blocks=", blocks);
   }
 };
 
@@ -55,8 +55,6 @@ struct Operands {
   MatrixStack b, b_scale;  // A layer for each expert.
   Matrix bias;             // A row for each expert, with null data if there is none.
   int b_scale_shift;       // Row i of b uses scale row i >> b_scale_shift.
-  // The product is dense and the kernel just before did not write b, so loading it need not wait.
-  bool weights_settled;
 };
 
 using Variant = warpkiln::Variant<Problem, Schedule, Operands>;

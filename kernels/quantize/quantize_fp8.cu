@@ -113,7 +113,8 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream) {
   }
   const auto shape = [&](int depth) {
     const int64_t items = int64_t{CeilDiv(p.rows, depth)} * p.col_blocks;
-    return LaunchShape{.grid = unsigned(CeilDiv(items, kTeams)), .threads = kThreads, .bridges = depth == 1};
+    return LaunchShape{
+        .grid = unsigned(CeilDiv(items, kTeams)), .threads = kThreads, .bridges = depth == 1};
   };
   if constexpr (kVectors) {
     // Until the GPU is full, more threads finish sooner than deeper ones.

@@ -45,6 +45,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("start_recording_kernels", &StartRecordingKernels);
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindFp8Gemm(module);
+  BindMoe(module);
   BindMx(module);
   BindQuantize(module);
 }

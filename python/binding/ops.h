@@ -8,6 +8,7 @@
 namespace warpkiln::binding {
 
 void BindFp8Gemm(pybind11::module_& module);
+void BindMoe(pybind11::module_& module);
 void BindMx(pybind11::module_& module);
 void BindQuantize(pybind11::module_& module);
 

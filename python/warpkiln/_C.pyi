@@ -64,3 +64,20 @@ def mx_gemm(*args: Tensor | str | None) -> bool: ...
 def mx_gemm_kernels() -> list[str]: ...
 def mx_gemm_plans(device: DeviceFacts, *args: Tensor | str | None) -> list[tuple[str, float]]: ...
 def validate_mx_weights(b: Tensor, b_scale: Tensor | None, b_format: str | None, /) -> None: ...
+def moe(
+    x: Tensor,
+    w_up: Tensor,
+    w_up_scale: Tensor | None,
+    w_down: Tensor,
+    w_down_scale: Tensor | None,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    out: Tensor,
+    up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    format: str,
+    activation: str,
+    swiglu_alpha: float,
+    swiglu_limit: float,
+    /,
+) -> bool: ...

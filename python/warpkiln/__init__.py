@@ -4,6 +4,7 @@ from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._kernels import kernels
+from warpkiln.ops._moe import moe
 from warpkiln.ops._mx_gemm import mx_gemm, pack_mx
 from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
 from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
@@ -15,6 +16,7 @@ __all__ = [
     "fp8_gemm",
     "fp8_grouped_gemm",
     "kernels",
+    "moe",
     "mx_gemm",
     "nn",
     "pack_mx",

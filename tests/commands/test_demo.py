@@ -32,7 +32,9 @@ def folder(tmp_path_factory):
 
 
 def test_demo_on_a_folder(folder, capsys):
-    assert main(["demo", "--model", str(folder), "--prompt", "A kiln", "--max-new-tokens", "3"]) == 0
+    assert (
+        main(["demo", "--model", str(folder), "--prompt", "A kiln", "--max-new-tokens", "3"]) == 0
+    )
     output = capsys.readouterr().out
     assert "Converted 14 linear layers" in output
     before, after = map(float, re.search(r"perplexity +(\S+) +(\S+)", output).groups())
@@ -46,7 +48,9 @@ def test_demo_on_a_folder(folder, capsys):
 
 
 def test_demo_explains_what_it_cannot_use(folder, tmp_path, capsys):
-    transformers.LlamaConfig(quantization_config={"quant_method": "fp8"}).save_pretrained(tmp_path / "fp8")
+    transformers.LlamaConfig(quantization_config={"quant_method": "fp8"}).save_pretrained(
+        tmp_path / "fp8"
+    )
     for arguments, message in [
         (["--model", str(tmp_path / "missing")], "expected a folder that exists"),
         (["--model", str(tmp_path)], "cannot load --model"),

@@ -71,6 +71,17 @@ def _mx_grouped_gemm(rows, device, seed):
     return call, [problem.a, problem.b, problem.a_scale, problem.b_scale, problem.offsets]
 
 
+def _moe(rows, device, seed):
+    generator = torch.Generator().manual_seed(seed)
+    x, up, down, weights = (
+        torch.randn(shape, generator=generator).to(device)
+        for shape in ((rows, 256), (4, 192, 256), (4, 256, 96), (rows, 2))
+    )
+    ids = torch.randint(-1, 4, (rows, 2), generator=generator).to(device)
+    experts = (*wk.quantize_fp8(up, (128, 128)), *wk.quantize_fp8(down, (128, 128)))
+    return lambda *tensors: (wk.moe(*tensors),), [x.bfloat16(), *experts, ids, weights]
+
+
 # make(rows, device, seed) gives (call, tensors). call(*tensors) returns a tuple of every tensor
 # that the op writes, and may change its arguments.
 OPS = {
@@ -79,6 +90,7 @@ OPS = {
     "fp8_gemm": _fp8_gemm,
     "fp8_gemm from bf16": _fp8_gemm_from_bf16,
     "fp8_grouped_gemm": _fp8_grouped_gemm,
+    "moe": _moe,
     "quantize_mx": _quantize_mx,
     "dequantize_mx": _dequantize_mx,
     "mx_gemm": _mx_gemm,

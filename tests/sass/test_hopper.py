@@ -23,7 +23,11 @@ def code():
 
 
 def fp8_kernels(code, family):
-    found = {name: text for name, text in code.items() if f"{family.title()}Kernel" in name and "fp8_gemm" in name}
+    found = {
+        name: text
+        for name, text in code.items()
+        if f"{family.title()}Kernel" in name and "fp8_gemm" in name
+    }
     assert len(found) == sum(f"_{family}_" in name for name in wk.kernels("fp8_gemm")) > 0
     return found.items()
 

@@ -58,10 +58,15 @@ __device__ __forceinline__ void CopyWordAsync(void* shared, const void* global) 
       : "memory");
 }
 
-// One arrival, which also holds the barrier until this thread's CopyWordAsync calls have landed.
-__device__ __forceinline__ void ArriveAfterCopies(Barrier& barrier) {
-  cutlass::arch::cpasync_barrier_arrive(reinterpret_cast<uint64_t*>(&barrier));
-  barrier.arrive();
+// One arrival, once this thread's CopyWordAsync calls have landed. If it has also made plain stores
+// for the same barrier, it must wait for the copies itself.
+__device__ __forceinline__ void ArriveAfterCopies(Barrier& barrier, bool also_stored) {
+  if (also_stored) {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    barrier.arrive();
+  } else {
+    cutlass::arch::cpasync_barrier_arrive_noinc(reinterpret_cast<uint64_t*>(&barrier));
+  }
 }
 
 // Writes 16 bytes to `slot` in block `rank` of the cluster, and counts them on its `barrier`.

@@ -1,6 +1,10 @@
 // What the Hopper planners share.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+
 #include "kernels/fp8_gemm/variant.h"
 
 namespace warpkiln::fp8_gemm {
@@ -12,11 +16,30 @@ inline const char* HopperRefusal(const Problem& problem, const DeviceFacts& devi
   return nullptr;
 }
 
+inline constexpr int kReservedSharedBytes = 1024;  // By the system, for each block.
+
 // The shared memory that each of `blocks` blocks can have on one SM.
 inline int SharedBudget(const DeviceFacts& device, int blocks) {
-  constexpr int kReservedPerBlock = 1024;
   return std::min(device.shared_bytes_per_block,
-                  device.shared_bytes_per_sm / blocks / 128 * 128 - kReservedPerBlock);
+                  device.shared_bytes_per_sm / blocks / 128 * 128 - kReservedSharedBytes);
+}
+
+// The costs are microseconds, from least-squares fits to the times of every schedule on real
+// models' shapes. docs/tuning.md has the method.
+
+// What a separate kernel that quantises `a` adds. Larger inputs cost more, but the same for all.
+inline constexpr float kQuantizePassUs = 1.9f;
+
+inline float DramUs(double bytes, const DeviceFacts& device) {
+  constexpr double kEfficiency = 0.88;
+  return bytes / (kEfficiency * 1e3 * device.dram_gb_per_s);
+}
+
+// Limits that are close do not overlap fully, so the largest is only a lower bound.
+inline float SoftMax(std::initializer_list<float> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
 }
 
 }  // namespace warpkiln::fp8_gemm

@@ -4,23 +4,19 @@
 namespace warpkiln::fp8_gemm {
 
 void AddStreamVariants(std::vector<Variant>& table) {
-  table.insert(table.end(), {
-                                StreamVariant<StreamShape{16, 2}>(),
-                                StreamVariant<StreamShape{16, 2, true}>(),
+  table.push_back(StreamVariant<StreamShape{16, 2}>());
+  table.push_back(StreamVariant<StreamShape{16, 2, true}>());
 #ifndef WARPKILN_FAST_BUILD
-                                StreamVariant<StreamShape{8, 2}>(),
-                                StreamVariant<StreamShape{8, 4}>(),
-                                StreamVariant<StreamShape{8, 2, true}>(),
-                                StreamVariant<StreamShape{8, 4, true}>(),
-                                StreamVariant<StreamShape{16, 1}>(),
-                                StreamVariant<StreamShape{16, 1, true}>(),
-                                StreamVariant<StreamShape{32, 1}>(),
-                                StreamVariant<StreamShape{32, 2}>(),
-                                StreamVariant<StreamShape{32, 1, true}>(),
-                                StreamVariant<StreamShape{64, 1}>(),
-                                StreamVariant<StreamShape{64, 2}>(),
+  table.push_back(StreamVariant<StreamShape{8, 2}>());
+  table.push_back(StreamVariant<StreamShape{8, 4}>());
+  table.push_back(StreamVariant<StreamShape{8, 2, true}>());
+  table.push_back(StreamVariant<StreamShape{8, 4, true}>());
+  table.push_back(StreamVariant<StreamShape{16, 1}>());
+  table.push_back(StreamVariant<StreamShape{16, 1, true}>());
+  table.push_back(StreamVariant<StreamShape{32, 2}>());
+  table.push_back(StreamVariant<StreamShape{32, 1, true}>());
+  table.push_back(StreamVariant<StreamShape{64, 1}>());
 #endif
-                            });
 }
 
 }  // namespace warpkiln::fp8_gemm

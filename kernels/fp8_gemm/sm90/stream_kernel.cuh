@@ -24,7 +24,6 @@ struct StreamParams {
   Operands op;
   StreamLayout layout;
   bool store_vectors;
-  int flags;
 };
 
 template <StreamShape kShape>
@@ -57,19 +56,10 @@ class StreamBlock {
   __device__ void LoadTiles() const {
     sm90::PrefetchTensorMap(p_.a_map);
     sm90::PrefetchTensorMap(p_.b_map);
-    int early_end = first_block_;
-    if (p_.op.weights_settled && !(p_.flags & 16)) {
-      for (int stage = 0; stage < layout_.stages && early_end < end_block_; ++stage) {
-        LoadWeights(stage, early_end);
-        early_end += kDepth;
-      }
-    }
     AwaitPreviousKernel();
     ForEachStage([&](sm90::RingPosition ring, int block) {
-      if (block >= early_end) {
-        ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
-        LoadWeights(ring.stage, block);
-      }
+      ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
+      LoadWeights(ring.stage, block);
       LoadTokens(ring.stage, block);
     });
   }
@@ -82,7 +72,7 @@ class StreamBlock {
     const int b_row = first_row_ >> op.b_scale_shift;
     ScaleCursor<kStep, CeilDiv(kTokens, kStep), kDepth> a(
         op.a_scale, first_token_ + first, min(first_token_ + kTokens, op.m), first_block_ + d);
-    ScaleCursor<kStep, kShape.max_rows() / kStep, kDepth> b(
+    ScaleCursor<kStep, kMaxStreamRows / kStep, kDepth> b(
         op.b_scale.first, b_row + first, b_row + ScaleIndexOf(end_row_ - 1) + 1, first_block_ + d);
     AwaitPreviousKernel();
     ForEachStage([&](sm90::RingPosition ring, int block) {
@@ -92,7 +82,7 @@ class StreamBlock {
         b.CopyNext(BScales(control, d) + first);
         if constexpr (!kShape.quantizes) a.CopyNext(control.a_scale[d] + first);
       }
-      sm90::ArriveAfterCopies(control.full);
+      sm90::ArriveAfterCopies(control.full, !a.is_async() || !b.is_async());
     });
   }
 
@@ -196,13 +186,13 @@ class StreamBlock {
   __device__ void LoadWeights(int stage, int block) const {
     const int depth = min(kDepth, end_block_ - block);
     const int rows = layout_.weight_rows + (kShape.quantizes ? 0 : layout_.token_rows);
-    const auto hint = p_.flags & 1 ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
     sm90::Barrier& full = ControlOf(stage).full;
     full.arrive_and_expect_tx(depth * rows * kBlockK);
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d < depth)
-        sm90::LoadBox(p_.b_map, first_row_, (block + d) * kBlockK, Slice(stage, d), full, hint);
+        sm90::LoadBox(p_.b_map, first_row_, (block + d) * kBlockK, Slice(stage, d), full,
+                      sm90::CacheHint::EVICT_FIRST);
     }
   }
 
@@ -297,7 +287,6 @@ void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
       .op = op,
       .layout = layout,
       .store_vectors = TakesTransposedVectors(op.out, op.n),
-      .flags = schedule.flags,
   };
   const dim3 grid(CeilDiv(op.n, layout.weight_rows) * layout.splits, CeilDiv(op.m, kShape.tokens));
   Launch<StreamKernel<kShape.tokens, kShape.depth, kShape.quantizes, kShape.max_threads()>>(
@@ -307,7 +296,7 @@ void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
 template <StreamShape kShape>
 Variant StreamVariant() {
   return {
-      .name = Concat("sm90_stream_", kShape.tokens, "d", kShape.depth,
+      .name = Concat("sm90_stream_", kShape.tokens, "x", kShape.depth * kBlockK,
                      kShape.quantizes ? "_quantizing" : ""),
       .refusal = [](const Problem& problem,
                     const DeviceFacts& device) { return StreamRefusal(kShape, problem, device); },

@@ -1,4 +1,5 @@
-// Brings scales into a pipeline stage. They have any strides and dtype, so TMA cannot.
+// Brings scales into a stage of the streaming kernel. They have any strides and dtype, so TMA
+// cannot.
 #pragma once
 
 #include "kernels/common/math.h"
@@ -21,11 +22,13 @@ class ScaleCursor {
     block_step_ = scales.col_stride * kBlockStep * size;
   }
 
+  __device__ bool is_async() const { return dtype_ == DType::kFloat32; }
+
   // Copies the current column to to[0], to[kRowStep], ... The caller then calls ArriveAfterCopies.
   __device__ void CopyNext(float* to) {
     const char* from = from_;
     from_ += block_step_;
-    if (dtype_ == DType::kFloat32) {
+    if (is_async()) {
 #pragma unroll(kMaxRows <= 4 ? kMaxRows : 1)
       for (int i = 0; i < (kMaxRows <= 4 ? kMaxRows : count_); ++i, from += row_step_) {
         if (i < count_) sm90::CopyWordAsync(to + i * kRowStep, from);

@@ -7,6 +7,7 @@
 
 namespace warpkiln::fp8_gemm {
 
+inline constexpr int kMaxStreamRows = 256;  // TMA's largest box.
 inline constexpr int kMaxQuantizerWarps = 8;
 
 // What is fixed at compile time.
@@ -15,10 +16,8 @@ struct StreamShape {
   int depth;   // Blocks of K in each stage.
   bool quantizes = false;
 
-  // TMA's largest box, unless registers run out first.
-  constexpr int max_rows() const { return tokens * depth > 64 ? 128 : 256; }
   constexpr int max_threads() const {
-    return 2 * max_rows() + 64 + (quantizes ? 32 * kMaxQuantizerWarps : 0);
+    return 2 * kMaxStreamRows + 64 + (quantizes ? 32 * kMaxQuantizerWarps : 0);
   }
 };
 

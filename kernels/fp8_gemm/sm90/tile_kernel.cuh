@@ -46,12 +46,14 @@ __device__ void LoadTiles(const TileParams& p, TileRing<kShape> ring) {
 template <TileShape kShape>
 __device__ void LoadScales(const TileParams& p, TileRing<kShape> ring, int slot) {
   sm90::RingPosition batch;
+  bool in_use = false;
   AwaitPreviousKernel();
   p.order.ForEachTile([&](RowTile tile, int tile_n) {
 #pragma unroll 1
     for (int block = 0; block < p.op.k_blocks; block += kShape.scale_batch()) {
       if (batch.stage == slot) {
-        ring.scale_slot(slot).Fill(p.op, tile, tile_n * kShape.cols, block, batch.phase);
+        ring.scale_slot(slot).Fill(p.op, tile, tile_n * kShape.cols, block, slot, in_use);
+        in_use = true;
       }
       batch.Advance(kScaleSlots);
     }
@@ -68,7 +70,7 @@ __device__ __forceinline__ void StartFromBias(const Operands& op, int expert, in
     const T* bias = static_cast<const T*>(op.bias.data) + op.bias.Offset(expert, 0);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const int n = min(col + AccumulatorColumn(i), op.n - 1);
+      const int n = min(col + i / 4 * 8 + sm90::LaneIndex() % 4 * 2 + i % 2, op.n - 1);
       sum[i] = i % 4 < 2 ? float(bias[n * op.bias.col_stride]) : sum[i - 2];
     }
   });
@@ -128,7 +130,7 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
       .stages = schedule.stages,
       .a_rows = a_rows,
       .store_by_tma = store_by_tma,
-      .b_is_read_once = bool(schedule.flags & 1),
+      .b_is_read_once = schedule.streams_b,
   };
   Launch<TileKernel<kShape.rows, kShape.cols, kShape.overlaps, kShape.row_scales, kShape.threads(),
                     kShape.blocks_per_sm()>>(

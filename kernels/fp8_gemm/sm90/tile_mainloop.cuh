@@ -9,77 +9,96 @@
 
 namespace warpkiln::fp8_gemm {
 
-// The column, within the tile, of a thread's accumulator i.
-__device__ __forceinline__ int AccumulatorColumn(int i) {
-  return i / 4 * 8 + sm90::LaneIndex() % 4 * 2 + i % 2;
-}
-
 template <TileShape kShape>
 class TileMainloop {
  public:
   using Sum = float[kShape.cols / 2];
 
   __device__ TileMainloop(TileRing<kShape> ring, int warp, int cluster)
-      : ring_(ring), warp_(warp), cluster_(cluster) {}
+      : ring_(ring), warp_(warp), paired_(cluster > 1) {}
 
   // Adds `blocks` stages to `sum`. Only the tile's first `rows` rows are needed.
   __device__ void Run(int blocks, int rows, Sum& sum) {
-    const bool idle = warp_ / 4 * sm90::kWarpgroupRows >= rows;
+    if (warp_ / 4 * sm90::kWarpgroupRows >= rows) return Skip(blocks);
 #pragma unroll 1
-    for (; blocks > 0; blocks -= Scales::kBatch, batch_.Advance(kScaleSlots)) {
-      Scales& scales = ring_.scale_slot(batch_.stage);
-      const int count = min(blocks, Scales::kBatch);
-      scales.full.wait(batch_.phase);
-      int d = 0;
-#pragma unroll 1
-      for (; idle && d < count; ++d, ring_.Advance()) {
-        ring_.AwaitFull();
-        Release(ring_.barriers());
-      }
-#pragma unroll 1
-      for (; d + kUnrolled <= count; d += kUnrolled) RunBlocks<kUnrolled>(scales, d, sum);
-#pragma unroll 1
-      for (; d < count; ++d) RunBlocks<1>(scales, d, sum);
-      __syncwarp();
-      if (sm90::LaneIndex() == 0) scales.empty.arrive();
+    for (; blocks >= Slot::kBatch; blocks -= Slot::kBatch) {
+      RunBlocks<Slot::kBatch, true>(AwaitScales(), 0, sum);
     }
+    if (blocks == 0) return;
+    const Slot& slot = AwaitScales();
+#pragma unroll 1
+    for (int d = 0; d < blocks; ++d) RunBlocks<1, false>(slot, d, sum);
+    ReleaseScales();
   }
 
  private:
-  using Scales = ScaleSlot<kShape>;
+  using Slot = ScaleSlot<kShape>;
   static constexpr int kParts = kShape.parts(), kPartCols = kShape.cols / kParts;
-  // ptxas serialises products that are in flight across a loop's back edge, so they overlap only
-  // within an unrolled run.
-  static constexpr int kUnrolled = std::min(Scales::kBatch, 4);
   using Product = float[kPartCols / 2];
 
-  // A step is one part of one stage.
-  template <int kBlocks>
-  __device__ __forceinline__ void RunBlocks(const Scales& scales, int first, Sum& sum) {
+  // A thread's scales for one block of K.
+  struct Scales {
+    static constexpr int kCount = kShape.row_scales ? kShape.cols / 4 : kShape.b_scales();
+    float a[2], b[kCount];
+
+    __device__ void Read(const Slot& slot, int d, int warp) {
+      const int lane = sm90::LaneIndex();
+      for (int i : {0, 1}) a[i] = slot.a[d][warp * sm90::kWarpRows + lane / 4 + 8 * i];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        b[i] = slot.b[d][kShape.row_scales ? i / 2 * 8 + lane % 4 * 2 + i % 2 : i];
+      }
+    }
+    // Of accumulator i. The compiler computes each distinct product once.
+    __device__ float operator[](int i) const {
+      return a[i / 2 % 2] *
+             b[kShape.row_scales ? i / 4 * 2 + i % 2 : i / 4 * 8 / kShape.scale_cols()];
+    }
+  };
+
+  // A step is one part of one stage. ptxas serialises products that are in flight across a loop's
+  // back edge, so they overlap only within this unrolled run.
+  template <int kBlocks, bool kEndsBatch>
+  __device__ __forceinline__ void RunBlocks(const Slot& slot, int first, Sum& sum) {
     constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps;
     Product products[1 + kLag];
+    Scales scales[kBlocks];
     sm90::StageBarriers* stages[kBlocks];
 #pragma unroll
     for (int step = 0; step < kSteps + kLag; ++step) {
-      if (step < kSteps) {
-        if (step % kParts == 0) {
+      if (const int d = step / kParts, part = step % kParts; step < kSteps) {
+        if (part == 0) {
+          // Before the product: a load issued behind it would hold up its later instructions.
+          scales[d].Read(slot, first + d, warp_);
           ring_.AwaitFull();
-          stages[step / kParts] = &ring_.barriers();
+          stages[d] = &ring_.barriers();
         }
-        Start(step % kParts, products[step % (1 + kLag)]);
-        if (step % kParts == kParts - 1) ring_.Advance();
+        Start(part, products[step % (1 + kLag)]);
+        if (part == kParts - 1) ring_.Advance();
+        if (kEndsBatch && step == kSteps - 1) ReleaseScales();
       }
       if (const int done = step - kLag; done >= 0) {
         const int d = done / kParts, part = done % kParts;
         Product& product = products[done % (1 + kLag)];
-        Product scale;
-        ReadScales(scales, first + d, part, scale);
         step < kSteps ? sm90::AwaitProduct<kLag>(product) : sm90::AwaitProduct<0>(product);
         if (part == kParts - 1) Release(*stages[d]);
-        float* to = sum + part * kPartCols / 2;
 #pragma unroll
-        for (int i = 0; i < kPartCols / 2; ++i) to[i] = fmaf(scale[i], product[i], to[i]);
+        for (int i = 0, at = part * kPartCols / 2; i < kPartCols / 2; ++i, ++at) {
+          sum[at] = fmaf(scales[d][at], product[i], sum[at]);
+        }
       }
+    }
+  }
+
+  __device__ void Skip(int blocks) {
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block, ring_.Advance()) {
+      if (block % Slot::kBatch == 0) {
+        AwaitScales();
+        ReleaseScales();
+      }
+      ring_.AwaitFull();
+      Release(ring_.barriers());
     }
   }
 
@@ -89,24 +108,30 @@ class TileMainloop {
                            stage + (ring_.kBOffset + part * kPartCols * kBlockK), product);
   }
 
-  // Most of these are equal, and the compiler keeps one register for each distinct value.
-  __device__ void ReadScales(const Scales& scales, int d, int part, Product& scale) const {
-    const float* a = scales.a[d] + warp_ * sm90::kWarpRows + sm90::LaneIndex() / 4;
-#pragma unroll
-    for (int i = 0; i < kPartCols / 2; ++i) {
-      const int column = part * kPartCols + (kShape.row_scales ? AccumulatorColumn(i) : i / 4 * 8);
-      scale[i] = a[i / 2 % 2 * 8] * scales.b[d][column / kShape.scale_cols()];
-    }
-  }
-
   // In each block that loads for this one.
   __device__ void Release(sm90::StageBarriers& stage) const {
-    stage.empty.arrive(sm90::LaneIndex(), sm90::LaneIndex() < cluster_);
+    if (sm90::LaneIndex() == 0) stage.empty.arrive();
+    stage.empty.arrive(~blockIdx.x & 1, paired_ && sm90::LaneIndex() == 0);
+  }
+
+  __device__ const Slot& AwaitScales() const {
+    Slot& slot = ring_.scale_slot(batch_.stage);
+    if (!scales_ready_) slot.full.wait(batch_.phase);
+    return slot;
+  }
+
+  // It also looks ahead, while a product is running and the warp has time.
+  __device__ void ReleaseScales() {
+    Slot::Release(batch_.stage);
+    batch_.Advance(kScaleSlots);
+    scales_ready_ = ring_.scale_slot(batch_.stage).full.test_wait(batch_.phase);
   }
 
   TileRing<kShape> ring_;
   sm90::RingPosition batch_;
-  int warp_, cluster_;
+  bool scales_ready_ = false;
+  int warp_;
+  bool paired_;
 };
 
 }  // namespace warpkiln::fp8_gemm

@@ -37,10 +37,7 @@ class TileRing {
       barriers(threadIdx.x).full.init(2);  // The loaders of a and of b.
       barriers(threadIdx.x).empty.init(kShape.consumer_warps() * cluster);
     }
-    if (threadIdx.x < kScaleSlots) {
-      scales_[threadIdx.x].full.init(1);
-      scales_[threadIdx.x].empty.init(kShape.consumer_warps());
-    }
+    if (threadIdx.x < kScaleSlots) scales_[threadIdx.x].full.init(32);
     sm90::PublishBarriers(cluster > 1);
   }
 

@@ -12,17 +12,19 @@
 namespace warpkiln::fp8_gemm {
 
 template <TileShape kShape>
-struct alignas(16) ScaleSlot : sm90::StageBarriers {
+struct alignas(16) ScaleSlot {
   static constexpr int kBatch = kShape.scale_batch();
   // A warp loads kRowsAtOnce rows by kBatch blocks, which coalesces in either memory order.
   static constexpr int kRowsAtOnce = 32 / kBatch;
   static constexpr int kBRows = RoundUp(kShape.b_scales(), kRowsAtOnce);
 
-  float a[kBatch][kShape.rows + kRowsAtOnce];  // Padded against bank conflicts.
+  sm90::Barrier full;  // Named barrier `slot` tells that it is empty again.
+  alignas(16) float a[kBatch][kShape.rows + kRowsAtOnce];  // Padded against bank conflicts.
   float b[kBatch][kBRows];
 
   // One warp. It loads before it waits for the slot, so the latency is hidden.
-  __device__ void Fill(const Operands& op, RowTile tile, int col, int first_block, uint32_t phase) {
+  __device__ void Fill(const Operands& op, RowTile tile, int col, int first_block, int slot,
+                       bool in_use) {
     const int row = sm90::LaneIndex() / kBatch, d = sm90::LaneIndex() % kBatch;
     const int block = min(first_block + d, op.k_blocks - 1);
     float a_values[kShape.rows / kRowsAtOnce], b_values[kBRows / kRowsAtOnce];
@@ -32,14 +34,18 @@ struct alignas(16) ScaleSlot : sm90::StageBarriers {
     const int b_row = (col + row * kShape.scale_cols()) >> op.b_scale_shift;
     LoadColumn(op.b_scale[tile.expert], b_row, ((op.n - 1) >> op.b_scale_shift) + 1, block,
                b_values);
-    empty.wait(phase ^ 1);
+    if (in_use) cutlass::arch::NamedBarrier::sync(kSharers, slot);
     Spread(a_values, a[d] + row);
     Spread(b_values, b[d] + row);
-    __syncwarp();
-    if (sm90::LaneIndex() == 0) full.arrive();
+    full.arrive();
   }
 
+  // Each consumer warp, once it has read the slot.
+  static __device__ void Release(int slot) { cutlass::arch::NamedBarrier::arrive(kSharers, slot); }
+
  private:
+  static constexpr int kSharers = 32 * (kShape.consumer_warps() + 1);
+
   // Every kRowsAtOnce-th row. Those from `end_row` on affect nothing that is stored.
   template <int N>
   static __device__ void LoadColumn(const Matrix& scales, int row, int end_row, int block,

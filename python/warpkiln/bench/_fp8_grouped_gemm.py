@@ -4,6 +4,7 @@ Group sizes come from uniformly random routing. All experts together overflow L2
 weights serves as the ring. The layouts agree only on the first group, so that is what is checked.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -73,6 +74,7 @@ class _Contestants:
 
     def humming(self) -> Call:
         from humming.layer import HummingLayer
+        from humming.tune import get_heuristics_config
 
         experts, n, k = self.b.shape
         fp8 = {"dtype": "float8e4m3", "group_size": 128}
@@ -82,12 +84,15 @@ class _Contestants:
         layer.transform()
         out = self.weight.new_empty(len(self.a), n)
         starts = torch.nn.functional.pad(self.ends, (1, 0)).long()
-        config = '{"gemm_type": "grouped_contiguous"}'
+        kind = "grouped_contiguous"
+        tuning = get_heuristics_config(layer.humming_config, len(self.a), gemm_type=kind)
+        options = {
+            "compute_config": json.dumps({"gemm_type": kind}),
+            "tuning_config": json.dumps(tuning),
+        }
 
         def call(_: Tensor) -> Tensor:
-            layer(
-                self.a, out, self.a_scale, expert_layout=starts, compute_config=config, use_pdl=True
-            )
+            layer(self.a, out, self.a_scale, expert_layout=starts, **options)
             return out[self.first]
 
         return call

@@ -5,6 +5,7 @@ gives the result before its last rounding.
 """
 
 from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
+from warpkiln.reference._moe import moe
 from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "dequantize_mx",
     "fp8_gemm",
     "fp8_grouped_gemm",
+    "moe",
     "mx_gemm",
     "quantize_fp8",
     "quantize_mx",

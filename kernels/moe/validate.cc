@@ -1,0 +1,73 @@
+#include <cmath>
+
+#include "kernels/common/checks.h"
+#include "kernels/common/fail.h"
+#include "kernels/common/matrix.h"
+#include "kernels/moe/steps.h"
+#include "kernels/quantize/fp8_layout.h"
+#include "kernels/quantize/mx_layout.h"
+
+namespace warpkiln {
+namespace {
+
+// Returns (E, N, K), counted in values.
+Dims CheckWeights(Arg weights, Arg scale, std::optional<MxFormat> format, const char* layout) {
+  CheckRank(weights, 3, 3, layout);
+  if (format) return CheckMxBlocks(weights, scale, ResolveFormat(weights, format, "format"));
+  CheckDType(weights, {DType::kE4M3});
+  CheckFp8WeightScale(weights, scale);
+  return weights.tensor->shape;
+}
+
+}  // namespace
+
+void Validate(const MoeArgs& args) {
+  const Arg x{"x", args.x}, out{"out", args.out}, up{"w_up", args.w_up},
+      down{"w_down", args.w_down};
+  const Arg up_scale{"w_up_scale", args.w_up_scale}, down_scale{"w_down_scale", args.w_down_scale};
+  const Arg up_bias{"up_bias", args.up_bias}, down_bias{"down_bias", args.down_bias};
+  const Arg ids{"topk_ids", args.topk_ids}, weights{"topk_weights", args.topk_weights};
+  CheckDType(x, {DType::kBFloat16, DType::kFloat16});
+  CheckDType(out, {args.x.dtype});
+  CheckDType(ids, {DType::kInt32, DType::kInt64});
+  for (const Arg& arg : {weights, up_bias, down_bias}) {
+    CheckDType(arg, {DType::kFloat32, DType::kBFloat16, DType::kFloat16});
+  }
+
+  CheckRank(x, 1, Dims::kMaxRank, "(..., hidden)");
+  const Dims up_shape = CheckWeights(up, up_scale, args.mx_format, "(E, 2 * inner, hidden)");
+  const Dims down_shape = CheckWeights(down, down_scale, args.mx_format, "(E, hidden, inner)");
+  const int64_t experts = up_shape[0], inner = up_shape[1] / 2, hidden = args.x.shape[-1];
+  if (const Dims expected{experts, 2 * inner, hidden}; up_shape != expected) {
+    Fail<ValueError>("w_up holds ", up_shape,
+                     " values, expected (E, 2 * inner, hidden) = ", expected);
+  }
+  if (const Dims expected{experts, hidden, inner}; down_shape != expected) {
+    Fail<ValueError>("w_down holds ", down_shape,
+                     " values, expected (E, hidden, inner) = ", expected);
+  }
+  if (experts < 1 || experts > moe::kMaxExperts) {
+    Fail<ValueError>("w_up has ", experts, " experts, expected 1 to ", moe::kMaxExperts);
+  }
+  CheckRank(ids, 1, Dims::kMaxRank, "(..., topk)");
+  CheckShape(ids, args.x.shape.With(-1, args.topk_ids.shape[-1]), "(..., topk)");
+  CheckShape(weights, args.topk_ids.shape, "the shape of topk_ids");
+  CheckShape(up_bias, {experts, 2 * inner}, "(E, 2 * inner)");
+  CheckShape(down_bias, {experts, hidden}, "(E, hidden)");
+  CheckShape(out, args.x.shape, "the shape of x");
+  CheckExtent("x", "rows", RowCount(args.x));
+  CheckExtent("x", "columns", hidden);
+  CheckExtent("w_up", "rows", 2 * inner);
+  CheckExtent("topk_ids", "elements", args.topk_ids.numel());
+  if (!std::isfinite(args.swiglu_alpha)) {
+    Fail<ValueError>("swiglu_alpha is ", args.swiglu_alpha, ", expected a finite number");
+  }
+  if (!(args.swiglu_limit > 0)) {
+    Fail<ValueError>("swiglu_limit is ", args.swiglu_limit, ", expected a positive number");
+  }
+
+  CheckMemory({x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, out});
+  CheckWritable(out, {x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias});
+}
+
+}  // namespace warpkiln

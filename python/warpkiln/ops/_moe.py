@@ -1,0 +1,65 @@
+"""A whole mixture-of-experts layer."""
+
+from typing import Any
+
+from torch import Tensor
+
+from warpkiln import _C, reference
+from warpkiln.ops._dispatch import define_op, require_tensor
+
+_KEYWORDS = ("up_bias", "down_bias", "format", "activation", "swiglu_alpha", "swiglu_limit")
+
+
+def _on_cpu(*args: Any) -> None:
+    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:], strict=True))
+    out.copy_(reference.moe(*args[:7], **keywords))
+
+
+_moe = define_op(
+    "moe(Tensor x, Tensor w_up, Tensor? w_up_scale, Tensor w_down, Tensor? w_down_scale,"
+    " Tensor topk_ids, Tensor topk_weights, Tensor(a!) out, Tensor? up_bias, Tensor? down_bias,"
+    " str format, str activation, float swiglu_alpha, float swiglu_limit) -> ()",
+    _C.moe,
+    _on_cpu,
+)
+
+
+def moe(
+    x: Tensor,
+    w_up: Tensor,
+    w_up_scale: Tensor | None,
+    w_down: Tensor,
+    w_down_scale: Tensor | None,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    *,
+    format: str = "fp8",
+    up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    activation: str = "silu",
+    swiglu_alpha: float = 1.702,
+    swiglu_limit: float = 7.0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Send each token through its experts, and add their weighted results.
+
+    Args:
+        x: `(..., hidden)` in bfloat16 or float16. The result is like it.
+        w_up: `(E, 2 * inner, hidden)`, with scales as `fp8_grouped_gemm` or `mx_gemm` takes them.
+        w_down: `(E, hidden, inner)`, likewise.
+        topk_ids: `(..., topk)` in int32 or int64. An id outside `0..E-1`, such as -1, is skipped.
+        topk_weights: `(..., topk)`.
+        format: `"fp8"` for block scales, or the weights' MX format: `"e2m1"`, `"e4m3"`, `"e5m2"`.
+        up_bias: `(E, 2 * inner)`.
+        down_bias: `(E, hidden)`.
+        activation: `"silu"` is `silu(gate) * up`, with the gate rows of `w_up` first. `"gpt_oss"`
+            has gate and up rows alternating, and is `(clamp(up, -limit, limit) + 1) * g *
+            sigmoid(alpha * g)` with `g = min(gate, limit)`.
+    """
+    require_tensor("x", x)
+    if out is None:
+        out = x.new_empty(x.shape)
+    weights = (w_up, w_up_scale, w_down, w_down_scale)
+    options = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
+    _moe(x, *weights, topk_ids, topk_weights, out, *options)
+    return out
