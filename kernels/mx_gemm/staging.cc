@@ -53,7 +53,7 @@ Operands Staging::Prepare(Stream stream) const {
   return {
       .problem = problem_,
       .row_tiles = row_tiles_,
-      .a = MatrixOf(a_.value_or(args_.a)),
+      .a = {MatrixOf(a_.value_or(args_.a)), problem_.planes(), int64_t{problem_.m} * problem_.k},
       .b = MatrixStack::Of(args_.b),
       .b_scale = args_.b_scale ? MatrixStack::Of(*args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(args_.bias),

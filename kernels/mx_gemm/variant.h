@@ -46,7 +46,7 @@ struct Schedule {
 struct Operands {
   Problem problem;
   RowTiles row_tiles;
-  Matrix a;                // bfloat16 with aligned rows: M for each plane.
+  MatrixStack a;           // bfloat16 with aligned rows, and a layer for each plane.
   MatrixStack b, b_scale;  // Bytes, with a layer for each expert.
   Matrix bias;             // A row for each expert.
   Matrix acc, out;         // b_scale, bias and acc have null data if they are absent.

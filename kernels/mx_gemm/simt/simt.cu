@@ -13,7 +13,7 @@ static __device__ uint8_t ByteAt(const Matrix& matrix, int row, int col) {
   return static_cast<const uint8_t*>(matrix.data)[matrix.Offset(row, col)];
 }
 
-static __device__ float FloatAt(const Matrix& matrix, int64_t row, int col) {
+static __device__ float FloatAt(const Matrix& matrix, int row, int col) {
   return matrix.data ? LoadFloat(matrix.data, matrix.dtype, matrix.Offset(row, col)) : 0;
 }
 
@@ -40,10 +40,10 @@ __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ O
   for (int first = 0; first < problem.k; first += kMxBlockSize) {
     __syncthreads();
     for (int i = threadIdx.x; i < kTileRows * kMxBlockSize; i += kThreads) {
-      const int64_t row = min(first_row + i / kMxBlockSize, end_row - 1);
+      const int row = min(first_row + i / kMxBlockSize, end_row - 1);
       const int k = i % kMxBlockSize;
-      const float rest = problem.a_is_float16 ? FloatAt(op.a, problem.m + row, first + k) : 0;
-      a[k][i / kMxBlockSize] = FloatAt(op.a, row, first + k) + rest;
+      const float rest = problem.a_is_float16 ? FloatAt(op.a[1], row, first + k) : 0;
+      a[k][i / kMxBlockSize] = FloatAt(op.a[0], row, first + k) + rest;
     }
     __syncthreads();
     const float scale = b_scale.data ? DecodeE8M0(ByteAt(b_scale, b_row, first / kMxBlockSize)) : 1;

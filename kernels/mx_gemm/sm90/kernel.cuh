@@ -277,9 +277,8 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int kPacking = ValuesPerByte(kFormat);
   const Problem& problem = op.problem;
   const Layout layout(kShape, problem, schedule);
-  const MatrixStack planes{op.a, layout.planes, (layout.planes - 1) * problem.m * op.a.row_stride};
   const Params params{
-      .a_map = MakeTensorMap(planes, problem.m, problem.k, {layout.token_rows, kChunk, true}),
+      .a_map = MakeTensorMap(op.a, problem.m, problem.k, {layout.token_rows, kChunk, true}),
       .b_map = MakeTensorMap(op.b, problem.n, problem.k / kPacking,
                              {layout.weight_rows, kShape.depth(kFormat) / kPacking, true}),
       .op = op,
