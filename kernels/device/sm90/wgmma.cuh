@@ -27,6 +27,13 @@ class TileDescriptor {
     return moved;
   }
 
+  // The same, for the whole warp. The compiler keeps it, where it would compute it again each use.
+  __device__ TileDescriptor Pinned() const {
+    TileDescriptor pinned = *this;
+    pinned.address_ = __shfl_sync(~0u, address_, 0);
+    return pinned;
+  }
+
   __device__ uint64_t bits() const {
     constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
     constexpr uint64_t kEightRowStride = uint64_t{8 * 128 / 16} << 32;

@@ -15,19 +15,40 @@ class TileMainloop {
   using Sum = float[kShape.cols / 2];
 
   __device__ TileMainloop(TileRing<kShape> ring, int warp, int cluster)
-      : ring_(ring), warp_(warp), paired_(cluster > 1) {}
+      : ring_(ring),
+        a_(sm90::TileDescriptor(ring.first_tiles() + warp / 4 * sm90::kWarpgroupRows * kBlockK)
+               .Pinned()),
+        b_(sm90::TileDescriptor(ring.first_tiles() + ring.kBOffset).Pinned()),
+        warp_(warp),
+        paired_(cluster > 1) {}
 
   // Adds `blocks` stages to `sum`. Only the tile's first `rows` rows are needed.
   __device__ void Run(int blocks, int rows, Sum& sum) {
     if (warp_ / 4 * sm90::kWarpgroupRows >= rows) return Skip(blocks);
+    Scales first;
+    bool ready = false;
 #pragma unroll 1
     for (; blocks >= Slot::kBatch; blocks -= Slot::kBatch) {
-      RunBlocks<Slot::kBatch, true>(AwaitScales(), 0, sum);
+      if (!ready) {
+        AwaitScales();
+        first.Read(slot(), 0, warp_);
+        ring_.AwaitFull();
+      }
+      RunBlocks<Slot::kBatch>(first, sum, [&] {
+        // While the last product runs there is time to spare, and none once it has ended.
+        ReleaseScales();
+        ready = slot().full.test_wait(batch_.phase) & ring_.IsFull();
+        if (ready) first.Read(slot(), 0, warp_);
+      });
     }
     if (blocks == 0) return;
-    const Slot& slot = AwaitScales();
+    AwaitScales();
 #pragma unroll 1
-    for (int d = 0; d < blocks; ++d) RunBlocks<1, false>(slot, d, sum);
+    for (int d = 0; d < blocks; ++d) {
+      first.Read(slot(), d, warp_);
+      ring_.AwaitFull();
+      RunBlocks<1>(first, sum, [] {});
+    }
     ReleaseScales();
   }
 
@@ -56,26 +77,28 @@ class TileMainloop {
     }
   };
 
-  // A step is one part of one stage. ptxas serialises products that are in flight across a loop's
-  // back edge, so they overlap only within this unrolled run.
-  template <int kBlocks, bool kEndsBatch>
-  __device__ __forceinline__ void RunBlocks(const Slot& slot, int first, Sum& sum) {
+  // The first stage is full and has the scales `first`; any others follow it in the batch. A step
+  // is one part of one stage. ptxas serialises products that are in flight across a loop's back
+  // edge, so they overlap only within this unrolled run.
+  template <int kBlocks, class AfterLastStart>
+  __device__ __forceinline__ void RunBlocks(Scales first, Sum& sum,
+                                            AfterLastStart after_last_start) {
     constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps;
     Product products[1 + kLag];
-    Scales scales[kBlocks];
+    Scales scales[kBlocks] = {first};
     sm90::StageBarriers* stages[kBlocks];
 #pragma unroll
     for (int step = 0; step < kSteps + kLag; ++step) {
       if (const int d = step / kParts, part = step % kParts; step < kSteps) {
-        if (part == 0) {
+        if (part == 0 && d > 0) {
           // Before the product: a load issued behind it would hold up its later instructions.
-          scales[d].Read(slot, first + d, warp_);
+          scales[d].Read(slot(), d, warp_);
           ring_.AwaitFull();
-          stages[d] = &ring_.barriers();
         }
+        stages[d] = &ring_.barriers();
         Start(part, products[step % (1 + kLag)]);
         if (part == kParts - 1) ring_.Advance();
-        if (kEndsBatch && step == kSteps - 1) ReleaseScales();
+        if (step == kSteps - 1) after_last_start();
       }
       if (const int done = step - kLag; done >= 0) {
         const int d = done / kParts, part = done % kParts;
@@ -103,9 +126,8 @@ class TileMainloop {
   }
 
   __device__ void Start(int part, Product& product) const {
-    const auto stage = sm90::TileDescriptor(ring_.first_tiles()) + ring_.offset();
-    sm90::StartE4m3Product(stage + warp_ / 4 * sm90::kWarpgroupRows * kBlockK,
-                           stage + (ring_.kBOffset + part * kPartCols * kBlockK), product);
+    sm90::StartE4m3Product(a_ + ring_.offset(), b_ + ring_.offset() + part * kPartCols * kBlockK,
+                           product);
   }
 
   // In each block that loads for this one.
@@ -114,22 +136,16 @@ class TileMainloop {
     stage.empty.arrive(~blockIdx.x & 1, paired_ && sm90::LaneIndex() == 0);
   }
 
-  __device__ const Slot& AwaitScales() const {
-    Slot& slot = ring_.scale_slot(batch_.stage);
-    if (!scales_ready_) slot.full.wait(batch_.phase);
-    return slot;
-  }
-
-  // It also looks ahead, while a product is running and the warp has time.
+  __device__ Slot& slot() const { return ring_.scale_slot(batch_.stage); }
+  __device__ void AwaitScales() const { slot().full.wait(batch_.phase); }
   __device__ void ReleaseScales() {
     Slot::Release(batch_.stage);
     batch_.Advance(kScaleSlots);
-    scales_ready_ = ring_.scale_slot(batch_.stage).full.test_wait(batch_.phase);
   }
 
   TileRing<kShape> ring_;
   sm90::RingPosition batch_;
-  bool scales_ready_ = false;
+  sm90::TileDescriptor a_, b_;  // In the first stage.
   int warp_;
   bool paired_;
 };

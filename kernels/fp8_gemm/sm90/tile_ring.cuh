@@ -49,6 +49,7 @@ class TileRing {
   __device__ sm90::StageBarriers& barriers() const { return barriers(position_.stage); }
   __device__ void AwaitEmpty() const { barriers().empty.wait(position_.phase ^ 1); }
   __device__ void AwaitFull() const { barriers().full.wait(position_.phase); }
+  __device__ bool IsFull() const { return barriers().full.test_wait(position_.phase); }
   __device__ void Advance() { position_.Advance(stages_); }
 
  private:
