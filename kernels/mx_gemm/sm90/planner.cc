@@ -1,8 +1,116 @@
-#include <set>
+// The schedules of the Hopper kernel, and a model of their time. Its constants were fitted to an
+// H200.
+#include <cmath>
 
 #include "kernels/mx_gemm/sm90/shape.h"
 
 namespace warpkiln::mx_gemm {
+namespace {
+
+constexpr int kMaxStages = 16;
+
+// Group sizes stay on the GPU, so the model takes rows to be spread over the experts at random.
+struct Occupancy {
+  float experts = 1;  // Those that have rows.
+  float row_tiles;
+
+  Occupancy(const Problem& problem, int tokens) : row_tiles(problem.max_row_tiles(tokens)) {
+    if (!problem.experts) return;
+    const float mean = float(problem.m) / problem.experts;
+    experts = std::min<float>(problem.m, std::ceil(problem.experts * -std::expm1(-mean)));
+    row_tiles = std::min(row_tiles, std::max(experts, float(problem.m) / tokens + experts / 2));
+  }
+};
+
+// Close to the greatest of several times that overlap, and above it where they are alike.
+float Overlapped(std::initializer_list<float> times) {
+  float sum = 0;
+  for (const float time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// `room` blocks fit on an SM.
+float CostUs(Shape shape, const Problem& problem, const DeviceFacts& device, const Schedule& s,
+             int room) {
+  const Occupancy occupancy(problem, shape.tokens);
+  const float tiles = std::ceil(occupancy.row_tiles) * CeilDiv(problem.n, s.weight_rows);
+  // Clusters of more than two leave some SMs of each processing cluster unused.
+  const int sms =
+      s.splits > 2 ? std::max(1, device.sm_count * 10 / 11 / s.splits) * s.splits : device.sm_count;
+  const float per_sm = std::ceil(tiles * s.splits / sms);
+  const float resident = std::min<float>(per_sm, room), waves = per_sm / resident;
+
+  // A step is one wgmma with its decoding. An SM has a rate for them, and so has one warpgroup.
+  const int span = shape.span(problem.format), slabs = CeilDiv(s.weight_rows, 64);
+  const float steps = CeilDiv(CeilDiv(problem.k, span), s.splits * s.teams) * (span / 16.f) *
+                      (problem.a_is_float16 ? 1.2f : 1);
+  const float step_us = std::max(0.0255f, 0.0165f + shape.tokens * 0.00025f);
+  const float lone_step_us = 0.052f + shape.tokens * 0.00005f;
+  const float compute_us =
+      steps * waves * Overlapped({resident * s.teams * slabs * step_us, lone_step_us});
+
+  const float value_bytes = 1.f / ValuesPerByte(problem.format);
+  const float bytes =
+      occupancy.experts * problem.n * problem.k * (value_bytes + 1.f / kMxBlockSize);
+  const float memory_us = bytes / (0.75f * device.dram_gb_per_s * 1000);
+  const float bytes_in_flight = std::min(tiles * s.splits, sms * resident) * s.stages *
+                                s.weight_rows * shape.depth(problem.format) * value_bytes;
+  const float latency_us = 0.79f * bytes / bytes_in_flight;
+
+  float tile_us = 1.5f + 0.005f * shape.tokens + (s.teams > 1 ? 0.07f : 0);
+  if (s.splits > 1) tile_us += 0.48f + 0.0096f * shape.tokens * slabs * (s.splits - 1) / s.splits;
+  // With room to spare, the next kernel starts beside this one.
+  const float launch_us = room > resident ? 1.25f : 1.5f;
+  return launch_us + Overlapped({compute_us, memory_us, latency_us}) + std::ceil(waves) * tile_us;
+}
+
+// Tile widths: those that give each SM one or two blocks, and whole warpgroups.
+std::vector<int> Widths(Shape shape, const Problem& problem, const DeviceFacts& device,
+                        int splits) {
+  const int row_tiles = std::ceil(Occupancy(problem, shape.tokens).row_tiles);
+  std::vector<int> widths;
+  for (const int resident : {1, 2}) {
+    const int strips = std::max(1, device.sm_count * resident / splits / row_tiles);
+    const int fitted = RoundUp(CeilDiv(problem.n, strips), 8);
+    widths.insert(widths.end(), {fitted, RoundUp(fitted, 64)});
+  }
+  if (splits == 1) widths.insert(widths.end(), {64, 128, 64 * shape.warpgroups});
+  std::erase_if(widths, [&](int width) { return width > 64 * shape.warpgroups; });
+  std::ranges::sort(widths);
+  widths.erase(std::ranges::unique(widths).begin(), widths.end());
+  return widths;
+}
+
+// Completes `s` with rings of each useful depth: a shallower one leaves room for more blocks.
+void AddDepths(Shape shape, const Problem& problem, const DeviceFacts& device, Schedule s,
+               std::vector<Schedule>& schedules) {
+  const int64_t tiles =
+      int64_t{problem.max_row_tiles(shape.tokens)} * CeilDiv(problem.n, s.weight_rows);
+  const bool persistent = s.splits == 1 && s.teams == 1;
+  if (!persistent && tiles * s.splits > kMaxExtent) return;
+  const int warpgroups = s.teams * CeilDiv(s.weight_rows, 64);
+  const int most_room = shape.trades_registers()
+                            ? shape.blocks_per_sm
+                            : std::min(4, shape.blocks_per_sm * shape.warpgroups / warpgroups);
+  const int span = shape.span(problem.format);
+  const int stages_of_a_tile =
+      CeilDiv(CeilDiv(problem.k, span), s.splits) * (span / shape.depth(problem.format));
+
+  std::pair<int, int> last;
+  for (int room = most_room; room > 0; --room) {
+    s.blocks = persistent ? std::min<int64_t>(tiles, device.sm_count * room) : tiles * s.splits;
+    s.stages = s.blocks < tiles ? kMaxStages : std::clamp(stages_of_a_tile, 2, kMaxStages);
+    while (s.stages > 0 && Layout(shape, problem, s).shared_bytes > device.SharedBudget(room)) {
+      --s.stages;
+    }
+    if (s.stages < std::max(2, s.teams) || last == std::pair(s.blocks, s.stages)) continue;
+    last = {s.blocks, s.stages};
+    s.cost_us = CostUs(shape, problem, device, s, room);
+    schedules.push_back(s);
+  }
+}
+
+}  // namespace
 
 const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
   if (device.arch != 90) return "it needs an sm_90 GPU";
@@ -13,52 +121,21 @@ const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
 
 std::vector<Schedule> HopperSchedules(Shape shape, const Problem& problem,
                                       const DeviceFacts& device) {
-  std::vector<Schedule> schedules;
-  std::set<std::string> seen;
-  const int64_t row_tiles = problem.max_row_tiles(shape.tokens);
   const int spans = CeilDiv(problem.k, shape.span(problem.format));
-  const int per_span = shape.span(problem.format) / shape.depth(problem.format);
-  for (int splits : {1, 2, 3, 4, 5, 6, 8}) {
-    if (splits > spans) break;
-    for (int resident : {1, 2}) {
-      const int strips = std::max<int>(1, device.sm_count * resident / splits / row_tiles);
-      const int fitted = RoundUp(CeilDiv(problem.n, strips), 8);
-      for (int rows : {fitted, RoundUp(fitted, 64), 64, 128, 64 * shape.warpgroups}) {
-        if (rows > 64 * shape.warpgroups ||
-            (splits > 1 && rows != fitted && rows != RoundUp(fitted, 64)))
-          continue;
-        const int64_t tiles = row_tiles * CeilDiv(problem.n, rows);
-        for (int teams : {1, 2, 4}) {
-          if (teams * CeilDiv(rows, 64) > shape.warpgroups) continue;
-          if (teams > 1 && (!shape.streams() || teams > spans / splits)) continue;
-          for (int share : {1, 2, 3, 4}) {
-            const int warpgroups = teams * CeilDiv(rows, 64);
-            if (share * warpgroups > shape.blocks_per_sm * shape.warpgroups) continue;
-            if (!shape.streams() && share > shape.blocks_per_sm) continue;
-            for (int flags : {0, 1}) {
-              Schedule s{.tile_rows = shape.tokens,
-                         .weight_rows = rows,
-                         .splits = splits,
-                         .teams = teams,
-                         .flags = flags};
-              const bool persistent = splits == 1 && teams == 1;
-              s.blocks =
-                  persistent ? std::min<int64_t>(tiles, device.sm_count * share) : tiles * splits;
-              const int steps =
-                  s.blocks < tiles ? 16 : std::max(2, CeilDiv(spans, splits) * per_span);
-              for (s.stages = std::min(steps, 16); s.stages > 0; --s.stages) {
-                if (Layout(shape, problem, s).shared_bytes <= device.SharedBudget(share)) break;
-              }
-              if (s.stages < std::max(2, teams)) continue;
-              const float waves = CeilDiv(tiles * splits, device.sm_count);
-              s.cost_us = 3 +
-                          waves * CeilDiv(rows, 64) * CeilDiv(spans, splits) *
-                              std::max(shape.tokens * 8.f, 400.f) / 1700 +
-                          1.f / warpgroups + 1.f / s.stages;
-              if (seen.insert(s.Label()).second) schedules.push_back(s);
-            }
-          }
-        }
+  const int most_teams = shape.streams() ? shape.warpgroups : 1;
+  std::vector<Schedule> schedules;
+  for (const int splits : {1, 2, 3, 4, 5, 6, 8}) {
+    for (const int width : Widths(shape, problem, device, splits)) {
+      // Every team of every block needs a span.
+      for (int teams = 1; teams <= most_teams && teams * splits <= spans; teams *= 2) {
+        if (teams * CeilDiv(width, 64) > shape.warpgroups) break;
+        AddDepths(shape, problem, device,
+                  {.tile_rows = shape.tokens,
+                   .weight_rows = width,
+                   .splits = splits,
+                   .teams = teams,
+                   .flags = problem.m <= 128 * std::max(1, problem.experts)},
+                  schedules);
       }
     }
   }
