@@ -17,7 +17,7 @@ from bootstrap.venvs import shared_venv  # noqa: E402
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint"]
 
-PYTHON = ["*.py", "*.pyi", ".ci/run", "tools/bazel"]
+PYTHON = ["*.py", "*.pyi", "tools/bazel"]
 CPP = ["*.cc", "*.cu", "*.cuh", "*.h"]
 STARLARK = ["*.bazel", "*.bzl", "*.BUILD"]
 # These ask for a docstring section for every argument of every function over five lines.

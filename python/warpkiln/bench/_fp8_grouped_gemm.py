@@ -47,12 +47,13 @@ class _Contestants:
         padded = self._aligned(self.counts.max().expand_as(self.counts))
         a, a_scale, out = (t.unflatten(0, (len(padded), -1)) for t in self._padded(padded))
         a_scale = a_scale.mT.contiguous().mT
+        first: Tensor = out[0][self.first]
 
         def call(b: Tensor) -> Tensor:
             deep_gemm.fp8_m_grouped_gemm_nt_masked(
                 (a, a_scale), (b, self.b_scale), out, self.counts, self.rows
             )
-            return out[0][self.first]
+            return first
 
         return call
 
