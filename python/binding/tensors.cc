@@ -90,6 +90,16 @@ bool Flag(py::handle value, const char* name) {
   return PyObject_IsTrue(value.ptr());
 }
 
+int64_t Integer(py::handle value, const char* name) {
+  if (!PyLong_Check(value.ptr())) {
+    Fail<TypeError>(name, " is a ", Py_TYPE(value.ptr())->tp_name, ", expected an int");
+  }
+  int overflow;
+  const int64_t result = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (overflow) Fail<ValueError>(name, " is out of range, expected an int of 64 bits");
+  return result;
+}
+
 std::string_view KernelName(py::handle kernel) {
   if (kernel.is_none()) return {};
   if (!PyUnicode_Check(kernel.ptr())) {

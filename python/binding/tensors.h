@@ -19,6 +19,8 @@ std::optional<TensorView> OptionalView(py::handle tensor, const char* name);
 // A bool, or anything that stands for one, such as 0 and 1.
 bool Flag(py::handle value, const char* name);
 
+int64_t Integer(py::handle value, const char* name);
+
 // The `kernel` argument: empty for None.
 std::string_view KernelName(py::handle kernel);
 
