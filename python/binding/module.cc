@@ -44,10 +44,12 @@ PYBIND11_MODULE(_C, module) {
   BindDeviceFacts(module);
   module.def("start_recording_kernels", &StartRecordingKernels);
   module.def("stop_recording_kernels", &StopRecordingKernels);
+  BindCausalConv1d(module);
   BindFp8Gemm(module);
   BindMoe(module);
   BindMx(module);
   BindQuantize(module);
+  BindSsu(module);
 }
 
 }  // namespace warpkiln::binding

@@ -2,15 +2,18 @@
 
 from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
+from warpkiln.ops._causal_conv1d import causal_conv1d_update
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._kernels import kernels
 from warpkiln.ops._moe import moe
 from warpkiln.ops._mx_gemm import mx_gemm, pack_mx
 from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
 from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
+from warpkiln.ops._ssu import selective_state_update
 
 __all__ = [
     "UnsupportedError",
+    "causal_conv1d_update",
     "dequantize_fp8",
     "dequantize_mx",
     "fp8_gemm",
@@ -23,4 +26,5 @@ __all__ = [
     "quantize_fp8",
     "quantize_mx",
     "reference",
+    "selective_state_update",
 ]

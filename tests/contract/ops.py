@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import warpkiln as wk
+from tests.ssu.calls import make_call
 from tests.support.fp8 import E4M3, Gemm
 from tests.support.mx import MxGemm
 
@@ -82,6 +83,27 @@ def _moe(rows, device, seed):
     return lambda *tensors: (wk.moe(*tensors),), [x.bfloat16(), *experts, ids, weights]
 
 
+def _selective_state_update(rows, device, seed):
+    call = make_call(device, lead=(rows,), seed=seed)
+    names = ("state", "x", "dt", "A", "B", "C", "D", "z", "dt_bias")
+
+    def update(state, *inputs):
+        return wk.selective_state_update(state, *inputs[:-1], True, inputs[-1]), state
+
+    slots = torch.randperm(rows, device=device)
+    return update, [*(call[name].contiguous() for name in names), slots]
+
+
+def _causal_conv1d_update(rows, device, seed):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = [(rows, 96), (rows, 96, 3), (96, 4)]
+
+    def update(x, state, weight):
+        return wk.causal_conv1d_update(x, state, weight, activation="silu"), state
+
+    return update, [torch.randn(shape, generator=generator).to(device) for shape in shapes]
+
+
 # make(rows, device, seed) gives (call, tensors). call(*tensors) returns a tuple of every tensor
 # that the op writes, and may change its arguments.
 OPS = {
@@ -95,6 +117,8 @@ OPS = {
     "dequantize_mx": _dequantize_mx,
     "mx_gemm": _mx_gemm,
     "mx_gemm grouped": _mx_grouped_gemm,
+    "selective_state_update": _selective_state_update,
+    "causal_conv1d_update": _causal_conv1d_update,
 }
 
 for_each_op = pytest.mark.parametrize("make", OPS.values(), ids=OPS.keys())

@@ -7,7 +7,15 @@ import torch
 
 from warpkiln._info import version_of
 from warpkiln._usage import UsageError, positive_int, require_extra
-from warpkiln.bench import _fp8_gemm, _fp8_grouped_gemm, _mx_gemm, _quantize_fp8, _report
+from warpkiln.bench import (
+    _causal_conv1d,
+    _fp8_gemm,
+    _fp8_grouped_gemm,
+    _mx_gemm,
+    _quantize_fp8,
+    _report,
+    _ssu,
+)
 from warpkiln.bench._suite import Case, Result
 from warpkiln.bench._timing import measure
 
@@ -16,6 +24,8 @@ SUITES = {
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
     "mx_gemm": _mx_gemm.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
+    "selective_state_update": _ssu.SUITE,
+    "causal_conv1d_update": _causal_conv1d.SUITE,
 }
 
 
@@ -81,6 +91,7 @@ def run(arguments: argparse.Namespace) -> None:
             "torch": str(torch.__version__),
             "deepgemm": version_of("deep_gemm", "sgl-deep-gemm"),
             "flashinfer": version_of("flashinfer-python"),
+            "mamba_ssm": version_of("mamba-ssm"),
         }
         _report.write_json(arguments.json, machine, results)
     if arguments.plot:

@@ -10,6 +10,7 @@ VARIANTS: dict[str, Callable[[], list[str]]] = {
     "fp8_gemm": _C.fp8_gemm_kernels,
     "fp8_grouped_gemm": lambda: [name for name in _C.fp8_gemm_kernels() if "stream" not in name],
     "mx_gemm": _C.mx_gemm_kernels,
+    "selective_state_update": _C.selective_state_update_kernels,
 }
 
 

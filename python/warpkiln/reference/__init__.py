@@ -4,11 +4,14 @@ They run on any device and check no argument. Each also takes float64 as its out
 gives the result before its last rounding.
 """
 
+from warpkiln.reference._causal_conv1d import causal_conv1d_update
 from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
 from warpkiln.reference._moe import moe
 from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
+from warpkiln.reference._ssu import selective_state_update
 
 __all__ = [
+    "causal_conv1d_update",
     "dequantize_fp8",
     "dequantize_mx",
     "fp8_gemm",
@@ -17,4 +20,5 @@ __all__ = [
     "mx_gemm",
     "quantize_fp8",
     "quantize_mx",
+    "selective_state_update",
 ]

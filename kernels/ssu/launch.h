@@ -1,0 +1,41 @@
+// What the planner tells a kernel, and the limits that both must agree on.
+#pragma once
+
+#include <string>
+
+#include "kernels/common/fail.h"
+#include "kernels/ssu/tiling.h"
+
+namespace warpkiln::ssu {
+
+inline constexpr int kMaxThreads = 256;  // Not counting a producer warp.
+inline constexpr int kVerticalThreadRows = 4;
+inline constexpr int kStripBytes = 128;  // Of each row, in one stage of the horizontal kernel.
+inline constexpr int kStageBarrierBytes = 16;
+
+constexpr int DirectThreadRows(bool decay_per_head) { return decay_per_head ? 4 : 2; }
+constexpr int AllModesThreadRows(bool decay_per_head) { return decay_per_head ? 4 : 2; }
+
+struct Schedule {
+  float cost_us = 0;
+  int rows = 0;         // Of a block.
+  int threads = 0;      // Not counting a producer warp.
+  int thread_rows = 0;  // The tiled kernel's.
+  int stages = 0;
+  bool all_modes = false;
+  bool prefetch = false;  // Warm the caches while the previous kernel runs.
+  StageLayout layout{};
+  int shared_bytes = 0;
+
+  std::string Label() const {
+    return Concat("rows=", rows, ",threads=", threads, ",stages=", stages, ",prefetch=", prefetch);
+  }
+};
+
+void LaunchStrided(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchDirect(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchTiled(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchVertical(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchHorizontal(const Operands& op, const Schedule& schedule, Stream stream);
+
+}  // namespace warpkiln::ssu

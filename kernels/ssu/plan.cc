@@ -1,0 +1,245 @@
+#include "kernels/ssu/plan.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/build_config.h"
+#include "kernels/common/checks.h"
+#include "kernels/ssu/cost.h"
+
+namespace warpkiln::ssu {
+namespace {
+
+constexpr int kMaxStagedTokens = 8;
+constexpr int kMaxStageBytes = 48 << 10;
+
+int RowBytes(const Problem& problem) { return problem.dstate * SizeOf(problem.state_dtype); }
+
+// Four warps were the fastest, except that the longest rows need eight to share B and C enough.
+int BlockThreads(const Problem& problem) { return LanesPerRow(problem.dstate) == 32 ? 256 : 128; }
+
+// It gains 8 to 13% at a batch of 1, and loses 3% once most blocks start after the wait anyway.
+bool Prefetches(const Problem& problem, const DeviceFacts& device) {
+  return problem.rows_contiguous && StateBytes(problem) <= device.l2_bytes / 2;
+}
+
+const char* StridedRefusal(const Problem&, const DeviceFacts&) { return nullptr; }
+
+std::vector<Schedule> StridedSchedules(const Problem& problem, const DeviceFacts&) {
+  const int rows = problem.dstate <= kMaxDstate / 4 ? 4 : 1;
+  return {{.cost_us = INFINITY,
+           .rows = rows,
+           .threads = 32 * rows,
+           .shared_bytes = 4 * rows * problem.dstate}};
+}
+
+const char* TiledRefusal(const Problem& problem, const DeviceFacts&) {
+  if (problem.dstate == 0 || problem.dstate % kLaneColumns || problem.dstate > kMaxTiledDstate) {
+    return "it needs a dstate that is a multiple of 8, up to 256";
+  }
+  if (problem.dim % 4) return "it needs a dim that is a multiple of 4";
+  return problem.rows_aligned ? nullptr : "it needs contiguous, evenly spaced, aligned state rows";
+}
+
+std::vector<Schedule> TiledSchedules(const Problem& problem, const DeviceFacts& device) {
+  std::vector<Schedule> schedules;
+  const int threads = BlockThreads(problem), partials = problem.dstate / kLaneColumns;
+  for (const int thread_rows : {2, 4}) {
+    const int rows = threads / LanesPerRow(problem.dstate) * thread_rows;
+    const int fitting = kMaxStageBytes / StageLayout(1, rows, problem.dstate, partials).bytes();
+    const StageLayout layout(std::min({problem.tokens, kMaxStagedTokens, fitting}), rows,
+                             problem.dstate, partials);
+    const bool all_modes =
+        !problem.decay_per_head || !problem.final_state_only || layout.tokens < problem.tokens;
+    if (all_modes && thread_rows != AllModesThreadRows(problem.decay_per_head)) continue;
+    const CostModel& model = !problem.decay_per_head ? kTiledPerChannel
+                             : thread_rows == 2      ? kTiledTwoRows
+                                                     : kTiledFourRows;
+    schedules.push_back({.cost_us = model.Microseconds(problem, device),
+                         .rows = rows,
+                         .threads = threads,
+                         .thread_rows = thread_rows,
+                         .all_modes = all_modes,
+                         .prefetch = Prefetches(problem, device),
+                         .layout = layout,
+                         .shared_bytes = layout.bytes()});
+  }
+  return schedules;
+}
+
+// What the kernels for plain decoding have in common.
+const char* DecodeRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (const char* reason = TiledRefusal(problem, device)) return reason;
+  if (problem.batch_invariant) return "batch_invariant=True keeps to the tiled kernel's sums";
+  if (problem.state_dtype == DType::kInt16) return "it takes no int16 state";
+  if (!problem.final_state_only) {
+    return "it takes no cu_seqlens, intermediate states or destination for each token";
+  }
+  return nullptr;
+}
+
+bool IsPowerOfTwoFrom(int value, int least) {
+  return value >= least && std::has_single_bit(unsigned(value));
+}
+
+const char* DirectRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (const char* reason = DecodeRefusal(problem, device)) return reason;
+  if (!IsPowerOfTwoFrom(problem.dstate, kLaneColumns * DirectThreadRows(problem.decay_per_head))) {
+    return "it needs a dstate that is a power of two, from 16 for Mamba-1 and 32 for Mamba-2";
+  }
+  if (problem.decay_per_head && problem.tokens > 1) return "it takes one token of Mamba-2";
+  if (!problem.common_inputs) {
+    return "it needs x, dt, z, B and C in one 16-bit dtype, a state in that or float32, a float32 "
+           "A, aligned rows of A, B and C, and no num_accepted_tokens";
+  }
+  return nullptr;
+}
+
+std::vector<Schedule> DirectSchedules(const Problem& problem, const DeviceFacts& device) {
+  const bool per_head = problem.decay_per_head;
+  const int threads = per_head ? 128 : 64;
+  return {{.cost_us = (per_head ? kDirectPerHead : kDirectPerChannel).Microseconds(problem, device),
+           .rows = threads / LanesPerRow(problem.dstate) * DirectThreadRows(per_head),
+           .threads = threads,
+           .prefetch = Prefetches(problem, device)}};
+}
+
+[[maybe_unused]] const char* PipelineRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (const char* reason = DecodeRefusal(problem, device)) return reason;
+  if (!problem.decay_per_head) return "it needs A, dt and dt_bias of stride 0 within a head";
+  if (!problem.rows_contiguous) return "it needs each slot of the state to be contiguous";
+  if (problem.group_rows % 32) return "it needs heads * dim / groups to be a multiple of 32";
+  if (problem.tokens > kMaxStagedTokens) return "it takes at most 8 tokens a sequence";
+  return nullptr;
+}
+
+#ifdef WARPKILN_SSU_VERTICAL
+const char* VerticalRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (device.arch != 90) return "it needs an sm_90 GPU";
+  if (!IsPowerOfTwoFrom(problem.dstate, 32)) return "it needs a dstate of 32, 64, 128 or 256";
+  return PipelineRefusal(problem, device);
+}
+
+// One stage balances best. A ring shares the decoding of B and C among more rows, which pays when
+// several tokens on a 16-bit state keep the SMs busy.
+std::vector<Schedule> VerticalSchedules(const Problem& problem, const DeviceFacts& device) {
+  const auto schedule = [&](const CostModel& model, int threads, int stages, int least_rows) {
+    const int lanes = LanesPerRow(problem.dstate);
+    const int stage_rows = threads / lanes * kVerticalThreadRows;
+    const int rows = std::max(stages * stage_rows, least_rows);
+    const StageLayout layout(problem.tokens, rows, problem.dstate, lanes / 4);
+    const int stage_bytes = stage_rows * RowBytes(problem) + kStageBarrierBytes;
+    return Schedule{.cost_us = model.Microseconds(problem, device),
+                    .rows = rows,
+                    .threads = threads,
+                    .stages = stages,
+                    .prefetch = Prefetches(problem, device),
+                    .layout = layout,
+                    .shared_bytes = stages * stage_bytes + layout.bytes()};
+  };
+  return {schedule(kVerticalOneStage, BlockThreads(problem), 1, 0),
+          schedule(kVerticalRing, kMaxThreads, 2, 128)};
+}
+#endif
+
+#ifdef WARPKILN_SSU_HORIZONTAL
+// Whether this build has machine code that a GPU of sm_90 or later runs.
+bool BuiltFor(int arch) {
+  for (const char* name = WARPKILN_ARCHS; (name = std::strchr(name, '_'));) {
+    char* suffix;
+    const int built = std::strtol(++name, &suffix, 10);
+    if (*suffix == 'a' ? arch == built : arch >= built && arch / 10 == built / 10) return true;
+  }
+  return false;
+}
+
+const char* HorizontalRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (device.arch < 90 || !BuiltFor(device.arch)) {
+    return "it needs a GPU of sm_90 or later that this build has machine code for";
+  }
+  if (const char* reason = PipelineRefusal(problem, device)) return reason;
+  if (RowBytes(problem) % kStripBytes) return "it needs state rows of a multiple of 128 bytes";
+  if (!problem.state_is_matrix) return "it needs slots that start a whole number of rows apart";
+  return nullptr;
+}
+
+std::vector<Schedule> HorizontalSchedules(const Problem& problem, const DeviceFacts& device) {
+  // A box is stored whole, so tiles must divide a group.
+  const int rows = std::gcd(problem.group_rows, kMaxThreads / 2);
+  const StageLayout layout(problem.tokens, rows, problem.dstate, 2);
+  const int stage_bytes = rows * kStripBytes + kStageBarrierBytes;
+  const int fitting = (device.shared_bytes_per_block - layout.bytes()) / stage_bytes;
+  const int stages = std::min({RowBytes(problem) / kStripBytes, 4, fitting});
+  return {{.cost_us = kHorizontal.Microseconds(problem, device),
+           .rows = rows,
+           .threads = 2 * rows,
+           .stages = stages,
+           .prefetch = Prefetches(problem, device),
+           .layout = layout,
+           .shared_bytes = stages * stage_bytes + layout.bytes()}};
+}
+#endif
+
+// Whether the rows of all heads are one stride apart. `axis` is that of the heads.
+template <int kRank>
+bool EvenlySpaced(const Operands& op, const Strided<kRank>& tensor, int axis) {
+  const uint32_t dim = op.dim.value();
+  return op.groups.value() * op.group_rows == dim ||
+         tensor.strides[axis] == dim * tensor.strides[axis + 1];
+}
+
+bool HasCommonInputs(const Operands& op) {
+  const DType dtype = op.x.dtype;
+  return SizeOf(dtype) == 2 && op.dt.dtype == dtype && (!op.z || op.z.dtype == dtype) &&
+         op.b.dtype == dtype && op.c.dtype == dtype && op.b.packed && op.c.packed &&
+         op.a.dtype == DType::kFloat32 && (op.decay_per_head || op.a.packed) &&
+         (op.state.dtype == DType::kFloat32 || op.state.dtype == dtype) && !op.accepted;
+}
+
+}  // namespace
+
+std::span<const Variant> Variants() {
+  static const Variant table[] = {
+      {"direct", DirectRefusal, DirectSchedules, LaunchDirect},
+      {"tiled", TiledRefusal, TiledSchedules, LaunchTiled},
+#ifdef WARPKILN_SSU_VERTICAL
+      {"vertical", VerticalRefusal, VerticalSchedules, LaunchVertical},
+#endif
+#ifdef WARPKILN_SSU_HORIZONTAL
+      {"horizontal", HorizontalRefusal, HorizontalSchedules, LaunchHorizontal},
+#endif
+      {"strided", StridedRefusal, StridedSchedules, LaunchStrided},
+  };
+  return table;
+}
+
+Problem Describe(const Operands& op, bool batch_invariant) {
+  const int64_t row_bytes = int64_t{op.dstate} * SizeOf(op.state.dtype);
+  const bool aligned =
+      op.state.RowsAlignedTo(16) && EvenlySpaced(op, op.state, 1) &&
+      EvenlySpaced(op, op.scale, 1) &&
+      (!op.history || (op.history.RowsAlignedTo(16) && EvenlySpaced(op, op.history, 2) &&
+                       EvenlySpaced(op, op.history_scale, 2)));
+  const bool contiguous = aligned && row_bytes > 0 && op.state.strides[2] == row_bytes;
+  return {
+      .sequences = int(op.sequences),
+      .tokens = int(op.cu_seqlens ? CeilDiv(op.tokens, op.sequences) : op.tokens),
+      .groups = int(op.groups.value()),
+      .group_rows = int(op.group_rows),
+      .dim = int(op.dim.value()),
+      .dstate = int(op.dstate),
+      .state_dtype = op.state.dtype,
+      .decay_per_head = op.decay_per_head,
+      .rows_aligned = aligned,
+      .rows_contiguous = contiguous,
+      .state_is_matrix = contiguous && op.slots > 0 && op.state.strides[0] % row_bytes == 0 &&
+                         op.state.strides[0] / row_bytes <= kMaxExtent / op.slots,
+      .final_state_only =
+          !op.cu_seqlens && !op.history && !op.parents && op.destination_columns == 0,
+      .batch_invariant = batch_invariant,
+      .common_inputs = HasCommonInputs(op),
+  };
+}
+
+}  // namespace warpkiln::ssu

@@ -1,0 +1,25 @@
+#include "kernels/ssu/ssu.h"
+
+#include "kernels/common/checks.h"
+#include "kernels/common/log.h"
+#include "kernels/runtime/cuda.h"
+#include "kernels/ssu/plan.h"
+
+namespace warpkiln {
+
+void SelectiveStateUpdate(const SelectiveStateUpdateArgs& args, Stream stream) {
+  Validate(args);
+  CheckOnGpu({"state", args.state});
+  if (args.out.numel() == 0) return;
+  const int device = args.state.device.index;
+  const ssu::Operands op = ssu::MakeOperands(args);
+  const auto [variant, schedule] = CachedPlan(
+      ssu::Variants(), ssu::Describe(op, args.batch_invariant), FactsOf(device), args.kernel);
+  const DeviceGuard guard(device);
+  NoteKernel("selective_state_update", variant->name);
+  variant->launch(op, schedule, stream);
+}
+
+std::vector<std::string> SelectiveStateUpdateKernels() { return VariantNames(ssu::Variants()); }
+
+}  // namespace warpkiln
