@@ -40,7 +40,10 @@ static void LaunchSplit(const TensorView& x, void* planes, Stream stream) {
   constexpr int kThreads = 256;
   const SplitParams<kVectors> p{RowAccess<__half, kVectors>(x), static_cast<uint4*>(planes),
                                 x.numel() / kRun, int(x.shape[-1] / kRun)};
-  Launch<SplitFloat16<kVectors>>({unsigned(CeilDiv(p.runs, kThreads)), kThreads}, p, stream);
+  const unsigned blocks = CeilDiv(p.runs, kThreads);
+  const bool brief = int(blocks) <= FactsOf(x.device.index).sm_count;
+  Launch<SplitFloat16<kVectors>>({.grid = blocks, .threads = kThreads, .bridges = brief}, p,
+                                 stream);
 }
 
 void LaunchSplitFloat16(const TensorView& x, void* planes, Stream stream) {

@@ -35,11 +35,10 @@ struct Schedule {
   int teams = 1;        // Sets of warpgroups that share a block's part of K.
   int stages = 0;
   int blocks = 0;
-  int flags = 0;
 
   std::string Label() const {
     return Concat("rows=", weight_rows, ",splits=", splits, ",teams=", teams, ",stages=", stages,
-                  ",blocks=", blocks, ",flags=", flags);
+                  ",blocks=", blocks);
   }
 };
 

@@ -28,8 +28,10 @@ struct MxParams {
         halves_per_row(values.shape[-1] / kHalfBlock),
         format(format) {}
 
-  LaunchShape shape() const {
-    return {unsigned(CeilDiv(int64_t{rows} * halves_per_row, kMxThreads)), kMxThreads};
+  LaunchShape shape(Device device) const {
+    const int blocks = CeilDiv(int64_t{rows} * halves_per_row, kMxThreads);
+    const bool brief = blocks <= FactsOf(device.index).sm_count;
+    return {.grid = unsigned(blocks), .threads = kMxThreads, .bridges = brief};
   }
 
   // This thread's row and first column.
@@ -134,7 +136,7 @@ void LaunchQuantizeMx(const QuantizeMxArgs& args, Stream stream) {
   NoteKernel("quantize_mx", NameOf(args.format));
   WithParams(args.x, args.data, args.scale, args.format,
              [&]<class T, bool kVectors>(const MxParams<T, kVectors>& p) {
-               Launch<QuantizeMxKernel<T, kVectors>>(p.shape(), p, stream);
+               Launch<QuantizeMxKernel<T, kVectors>>(p.shape(args.data.device), p, stream);
              });
 }
 
@@ -143,7 +145,7 @@ void LaunchDequantizeMx(const DequantizeMxArgs& args, Stream stream) {
   const TensorView none = TensorView::Contiguous(nullptr, DType::kUInt8, {1});
   WithParams(args.out, args.data, args.scale.value_or(none), args.format,
              [&]<class T, bool kVectors>(const MxParams<T, kVectors>& p) {
-               Launch<DequantizeMxKernel<T, kVectors>>(p.shape(), p, stream);
+               Launch<DequantizeMxKernel<T, kVectors>>(p.shape(args.data.device), p, stream);
              });
 }
 

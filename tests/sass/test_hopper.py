@@ -49,6 +49,20 @@ def test_fp8_gemm_main_loops_do_not_spill(code, family):
         assert not re.search(r"\b(LDL|STL)\b", loop), name
 
 
+def test_mx_gemm_feeds_wgmma_from_registers(code):
+    found = {name: text for name, text in code.items() if "mx_gemm12HopperKernel" in name}
+    assert len(found) == 3 * (len(wk.kernels("mx_gemm")) - 1)  # Each format; all but simt.
+    for name, text in found.items():
+        assert "UTMALDG" in text, name
+        products = re.findall(r"HGMMA\S* R\d+, (\w+)", text)
+        assert {operand[0] for operand in products} == {"R"}, name
+        # When ptxas serialises wgmma, it leaves no wait that lets one product stay in flight.
+        assert "DEPBAR.LE gsb0, 0x1" in text, name
+        # Wide loads, and no weights stored to shared or local memory, between two products.
+        for between in re.findall(r"HGMMA(.*?)(?=HGMMA|gsb0, 0x0)", text, re.DOTALL):
+            assert not re.search(r"\b(LDS\.U8|STS|LDL|STL)\b", between), name
+
+
 def test_every_kernel_waits_for_the_one_before(code):
     for name, text in code.items():
         assert "ACQBULK" in text, name

@@ -28,7 +28,7 @@ struct Params {
   Layout layout;
   int strips;  // Tiles along N.
   bool store_vectors;
-  int flags;
+  sm90::CacheHint weights_hint;
 };
 
 template <Shape kShape, MxFormat kFormat>
@@ -54,7 +54,6 @@ class Block {
 
   // One thread.
   __device__ void Load() const {
-    const auto hint = p_.flags & 1 ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
     sm90::PrefetchTensorMap(p_.a_map);
     sm90::PrefetchTensorMap(p_.b_map);
     sm90::RingPosition ring;
@@ -67,7 +66,7 @@ class Block {
         full.arrive_and_expect_tx(layout_.weight_rows * kRowBytes +
                                   layout_.planes * layout_.token_rows * kDepth * 2);
         sm90::LoadBox(p_.b_map, tile.expert, first_col, k / ValuesPerByte(kFormat),
-                      stage + layout_.weights_offset, full, hint);
+                      stage + layout_.weights_offset, full, p_.weights_hint);
 #pragma unroll 1
         for (int plane = 0; plane < layout_.planes; ++plane, stage += kPlaneBytes) {
 #pragma unroll
@@ -119,7 +118,7 @@ class Block {
   static constexpr int kDepth = kShape.depth(kFormat), kSpan = kShape.span(kFormat);
   static constexpr int kRowBytes = kDepth / ValuesPerByte(kFormat);
   static constexpr int kChunkBytes = kTokens * kChunk * 2, kPlaneBytes = kTokens * kDepth * 2;
-  static constexpr int kBatch = kShape.batch * kMxBlockSize;  // Values of K decoded at once.
+  static constexpr int kBatch = kShape.batch();
   using Sum = float[kTokens / 2];
   using Scales = ScaleReader<kFormat, kSpan / kMxBlockSize>;
 
@@ -155,7 +154,8 @@ class Block {
   template <int kPlanes>
   __device__ void Multiply(int team, int warp, Scales& scales, sm90::RingPosition& ring,
                            Sum& sum) const {
-    constexpr bool kDrains = kShape.streams() || !kShape.in_flight;
+    // A streaming block has few stages to spare, so it waits to free each one at once.
+    constexpr bool kDrains = kShape.streams();
     const int row = min(warp, layout_.output_warps() - 1) * sm90::kWarpRows + sm90::LaneIndex() / 4;
     const int row_offset = layout_.weights_offset + sm90::Swizzle<kRowBytes>(row * kRowBytes);
     int held = -1;  // The stage that the product in flight still reads.
@@ -180,7 +180,7 @@ class Block {
           const auto tokens =
               sm90::TileDescriptor(shared_) + stage + (k / kChunk * kChunkBytes + k % kChunk * 2);
           sm90::StartBf16Product<kPlanes>(weights, tokens, kPlaneBytes, sum);
-          sm90::AwaitProduct<kShape.in_flight>(sum);
+          sm90::AwaitProduct<1>(sum);
           if (!kDrains && k == 0 && held >= 0) Release(held);
         }
         if constexpr (kDrains) {
@@ -249,12 +249,11 @@ class Block {
 };
 
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
-template <int kTokens, int kWarpgroups, int kBlocksPerSm, int kBatch, int kInFlight,
-          int kMaxThreads, MxFormat kFormat>
+template <int kTokens, int kWarpgroups, int kBlocksPerSm, int kMaxThreads, MxFormat kFormat>
 __global__ __launch_bounds__(kMaxThreads,
                              kBlocksPerSm) void HopperKernel(const
                                                              __grid_constant__ Params params) {
-  constexpr Shape kShape{kTokens, kWarpgroups, kBlocksPerSm, kBatch, kInFlight};
+  constexpr Shape kShape{kTokens, kWarpgroups, kBlocksPerSm};
   extern __shared__ __align__(1024) char shared[];
   const Block<kShape, kFormat> block(params, shared);
   block.InitBarriers();
@@ -277,6 +276,8 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int kPacking = ValuesPerByte(kFormat);
   const Problem& problem = op.problem;
   const Layout layout(kShape, problem, schedule);
+  // With few rows an expert no later tile wants the weights, and L2 is better left to the tokens.
+  const bool reads_once = problem.m / std::max(problem.experts, 1) <= 128;
   const Params params{
       .a_map = MakeTensorMap(op.a, problem.m, problem.k, {layout.token_rows, kChunk, true}),
       .b_map = MakeTensorMap(op.b, problem.n, problem.k / kPacking,
@@ -285,11 +286,11 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
       .layout = layout,
       .strips = CeilDiv(problem.n, layout.weight_rows),
       .store_vectors = TakesTransposedVectors(op.out, problem.n),
-      .flags = schedule.flags,
+      .weights_hint = reads_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL,
   };
   const int threads = 32 * layout.consumer_warps() + kShape.producer_threads();
-  Launch<HopperKernel<kShape.tokens, kShape.warpgroups, kShape.blocks_per_sm, kShape.batch,
-                      kShape.in_flight, kShape.max_threads(), kFormat>>(
+  Launch<HopperKernel<kShape.tokens, kShape.warpgroups, kShape.blocks_per_sm, kShape.max_threads(),
+                      kFormat>>(
       {unsigned(schedule.blocks), threads, layout.shared_bytes, layout.splits}, params, stream);
 }
 
@@ -308,8 +309,7 @@ void LaunchHopper(const Operands& op, const Schedule& schedule, Stream stream) {
 template <Shape kShape>
 Variant HopperVariant() {
   return {
-      .name = Concat("sm90_", kShape.tokens, "x", 64 * kShape.warpgroups, "b", kShape.batch, "f",
-                     kShape.in_flight),
+      .name = Concat("sm90_", kShape.tokens, "x", 64 * kShape.warpgroups),
       .refusal = HopperRefusal,
       .schedules =
           [](const Problem& problem, const DeviceFacts& device) {

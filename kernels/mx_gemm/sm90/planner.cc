@@ -129,13 +129,10 @@ std::vector<Schedule> HopperSchedules(Shape shape, const Problem& problem,
       // Every team of every block needs a span.
       for (int teams = 1; teams <= most_teams && teams * splits <= spans; teams *= 2) {
         if (teams * CeilDiv(width, 64) > shape.warpgroups) break;
-        AddDepths(shape, problem, device,
-                  {.tile_rows = shape.tokens,
-                   .weight_rows = width,
-                   .splits = splits,
-                   .teams = teams,
-                   .flags = problem.m <= 128 * std::max(1, problem.experts)},
-                  schedules);
+        AddDepths(
+            shape, problem, device,
+            {.tile_rows = shape.tokens, .weight_rows = width, .splits = splits, .teams = teams},
+            schedules);
       }
     }
   }

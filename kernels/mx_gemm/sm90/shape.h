@@ -15,8 +15,6 @@ struct Shape {
   int tokens;         // Rows of a for each tile.
   int warpgroups;     // The most consumers that a block can have.
   int blocks_per_sm;  // As far as registers go.
-  int batch;
-  int in_flight;
 
   // With few tokens the time is that of reading the weights, and a stage takes 128 bytes of a row.
   constexpr bool streams() const { return tokens <= 32; }
@@ -26,6 +24,10 @@ struct Shape {
   }
   // The values of K whose scales are fetched together: whole stages. K is shared out in spans.
   constexpr int span(MxFormat format) const { return std::max(depth(format), 128); }
+
+  // The values of K that are decoded while the product of the ones before runs. Two blocks of four
+  // warpgroups have registers only for short batches.
+  constexpr int batch() const { return blocks_per_sm > 1 ? kMxBlockSize : kChunk; }
 
   // Tall tiles need registers from the producer, which must then be a whole warpgroup.
   constexpr bool trades_registers() const { return tokens >= 128; }

@@ -5,9 +5,14 @@ namespace warpkiln::mx_gemm {
 
 void AddHopperVariants(std::vector<Variant>& table) {
   table.insert(table.end(), {
-                                HopperVariant<Shape{16, 4, 2, 2, 0}>(),
-                                HopperVariant<Shape{64, 4, 1, 2, 0}>(),
-                                HopperVariant<Shape{128, 4, 1, 2, 0}>(),
+                                HopperVariant<Shape{16, 4, 2}>(),
+                                HopperVariant<Shape{128, 3, 1}>(),
+#ifndef WARPKILN_FAST_BUILD
+                                HopperVariant<Shape{8, 4, 2}>(),
+                                HopperVariant<Shape{32, 4, 1}>(),
+                                HopperVariant<Shape{64, 3, 1}>(),
+                                HopperVariant<Shape{256, 2, 1}>(),
+#endif
                             });
 }
 
