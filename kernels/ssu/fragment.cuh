@@ -5,10 +5,10 @@
 
 namespace warpkiln::ssu {
 
-// For __launch_bounds__. For an int16 state, and for any on sm_120, ptxas spills to gain occupancy
-// unless it is told that two blocks an SM will do.
+// For __launch_bounds__. For an int16 state, and for any from sm_110 on, ptxas spills to gain
+// occupancy unless it is told that two blocks an SM will do.
 template <class State>
-#if __CUDA_ARCH__ >= 1200
+#if __CUDA_ARCH__ >= 1100
 inline constexpr int kMinBlocks = 2;
 #else
 inline constexpr int kMinBlocks = std::is_same_v<State, int16_t> ? 2 : 0;

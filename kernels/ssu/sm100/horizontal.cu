@@ -14,6 +14,13 @@ namespace {
 
 constexpr int kThreadPackets = kStripBytes / sizeof(Packet) / 2;
 
+// On Blackwell, ptxas spills to gain occupancy unless it is told that two blocks an SM will do.
+#if __CUDA_ARCH__ >= 1000
+constexpr int kMinBlocks = 2;
+#else
+constexpr int kMinBlocks = 0;
+#endif
+
 struct Params {
   CUtensorMap map;  // The state as one matrix, in which a slot starts every `slot_rows` rows.
   uint32_t slot_rows;
@@ -102,7 +109,7 @@ __device__ void Consume(const Operands& op, const Stage& stage, char* strip, uin
 }
 
 template <class State>
-__global__ void __launch_bounds__(kMaxThreads + 32)
+__global__ void __launch_bounds__(kMaxThreads + 32, kMinBlocks)
     Horizontal(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) char swizzled[];
   const Operands& op = params.op;
