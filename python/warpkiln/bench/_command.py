@@ -91,6 +91,7 @@ def run(arguments: argparse.Namespace) -> None:
             "torch": str(torch.__version__),
             "deepgemm": version_of("deep_gemm", "sgl-deep-gemm"),
             "flashinfer": version_of("flashinfer-python"),
+            "humming": version_of("humming-kernels"),
             "mamba_ssm": version_of("mamba-ssm"),
         }
         _report.write_json(arguments.json, machine, results)
