@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.contract.ops import for_each_op
@@ -23,14 +22,14 @@ def assert_like_eager(got, make, *problem):
 
 @for_each_op
 @on_each_device
+@torch._dynamo.config.patch(error_on_recompile=True)
 def test_compiles_to_one_graph(make, device):
     torch._dynamo.reset()
     # Inductor needs a host compiler for the CPU.
-    backend = CompileCounterWithBackend("aot_eager" if device == "cpu" else "inductor")
+    backend = "aot_eager" if device == "cpu" else "inductor"
     compiled = torch.compile(make(5, device, 0)[0], backend=backend, fullgraph=True, dynamic=True)
     for rows in (11, 37, 300):
         assert_like_eager(compiled(*make(rows, device, 0)[1]), make, rows, device, 0)
-    assert backend.frame_count == 1
 
 
 @for_each_op

@@ -93,10 +93,10 @@ __device__ void Consume(const TileParams& p, TileRing<kShape> ring, char* shared
 }
 
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
-template <int kRows, int kCols, bool kOverlaps, bool kRowScales, int kThreads, int kBlocks>
+template <int kRows, int kCols, bool kRowScales, int kThreads, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     TileKernel(const __grid_constant__ TileParams p) {
-  constexpr TileShape kShape{kRows, kCols, kOverlaps, kRowScales};
+  constexpr TileShape kShape{kRows, kCols, kRowScales};
   extern __shared__ __align__(1024) char shared[];
   const TileRing<kShape> ring(shared, p.stages);
   ring.InitBarriers(p.order.cluster);
@@ -132,7 +132,7 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
       .store_by_tma = store_by_tma,
       .b_is_read_once = schedule.streams_b,
   };
-  Launch<TileKernel<kShape.rows, kShape.cols, kShape.overlaps, kShape.row_scales, kShape.threads(),
+  Launch<TileKernel<kShape.rows, kShape.cols, kShape.row_scales, kShape.threads(),
                     kShape.blocks_per_sm()>>(
       {unsigned(schedule.blocks), kShape.threads(), kShape.shared_bytes(schedule.stages),
        pair_m * pair_n},
@@ -142,7 +142,7 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
 template <TileShape kShape>
 Variant TileVariant() {
   return {
-      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols, kShape.overlaps ? "o" : "",
+      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols,
                      kShape.row_scales ? "_row_scales" : ""),
       .refusal = [](const Problem& problem,
                     const DeviceFacts& device) { return TileRefusal(kShape, problem, device); },

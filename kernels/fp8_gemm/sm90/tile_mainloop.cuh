@@ -37,6 +37,7 @@ class TileMainloop {
       RunBlocks<Slot::kBatch>(first, sum, [&] {
         // While the last product runs there is time to spare, and none once it has ended.
         ReleaseScales();
+        if (kShape.row_scales) return;  // Two sets of those do not fit in registers.
         ready = slot().full.test_wait(batch_.phase) & ring_.IsFull();
         if (ready) first.Read(slot(), 0, warp_);
       });
@@ -83,7 +84,7 @@ class TileMainloop {
   template <int kBlocks, class AfterLastStart>
   __device__ __forceinline__ void RunBlocks(Scales first, Sum& sum,
                                             AfterLastStart after_last_start) {
-    constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps;
+    constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps();
     Product products[1 + kLag];
     Scales scales[kBlocks] = {first};
     sm90::StageBarriers* stages[kBlocks];

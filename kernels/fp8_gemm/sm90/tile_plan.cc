@@ -31,7 +31,7 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
   const float tensor_cores =
       waves * k_blocks * (0.349 * area + 0.09 * shape.rows / 128 * (shape.parts() > 1 ? 1.74 : 1));
   const float one_warp = stages_per_block * (0.091 + 0.1 * shape.cols / 128 +
-                                             (shape.rows == 64 && !shape.overlaps ? 0.063 : 0));
+                                             (shape.rows == 64 && !shape.overlaps() ? 0.063 : 0));
   const int rows_from_l2 =
       std::min(shape.rows, problem.max_group_rows) / schedule.pair_n + shape.cols / schedule.pair_m;
   const float l2 = tiles * k_blocks * rows_from_l2 * 0.887e-5;

@@ -12,14 +12,14 @@ inline constexpr int kScaleSlots = 2;
 struct TileShape {
   int rows;  // Of a: 64 for each consumer warpgroup.
   int cols;  // Rows of b.
-  // A warpgroup starts its next product before it scales the last, at a cost in registers.
-  bool overlaps;
   bool row_scales = false;
 
   constexpr int consumer_warps() const { return rows / 16; }
   constexpr int threads() const { return 32 * consumer_warps() + 128; }
+  // A warpgroup starts its next product before it scales the last. Wider tiles gain nothing by it.
+  constexpr bool overlaps() const { return cols < 128; }
   // A wide tile is multiplied in parts, because both sums and products must fit in registers.
-  constexpr int parts() const { return cols > (overlaps ? 128 : 192) ? 2 : 1; }
+  constexpr int parts() const { return cols > 192 ? 2 : 1; }
   constexpr int blocks_per_sm() const { return rows == 64 ? 2 : 1; }
 
   // The producer warpgroup gives the registers that it does not need to the consumers.
