@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     print(f"warpkiln {version_of('warpkiln') or '(source tree)'}, torch {torch.__version__}")
     for arch in _C.ARCHS.split(","):
-        print(f"built for {arch}: {'run on an H100' if arch == 'sm_90a' else 'compiled only'}")
+        print(f"built for {arch}: {'run on an H200' if arch == 'sm_90a' else 'compiled only'}")
     for op in VARIANTS:
         print(textwrap.fill(f"{op}: {', '.join(kernels(op))}", 100, subsequent_indent="  "))
     for index in range(torch.cuda.device_count()):

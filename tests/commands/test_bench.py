@@ -1,12 +1,15 @@
 """`warpkiln bench`: its arguments and its reports. No test depends on a time."""
 
 import json
+import weakref
 
 import pytest
+import torch
 
 from warpkiln._cli import main
 from warpkiln.bench import _report
 from warpkiln.bench._suite import Result
+from warpkiln.bench._timing import Replay
 
 RESULTS = [
     Result("op", "small", "1x2", 8_000_000, 0, ["k"], {"warpkiln": 4, "slow": 20, "quick": 16}),
@@ -52,3 +55,12 @@ def test_a_run(tmp_path):
     (result,) = json.loads(path.read_text())["results"]
     assert result["us"].keys() | result["absent"].keys() == {"warpkiln", "cublas"}
     assert result["kernels"]
+
+
+@pytest.mark.gpu
+def test_a_replay_keeps_its_tensors_alive():
+    total = torch.zeros(4, device="cuda")
+    alive, replay = weakref.ref(total), Replay(total.add_, [1])
+    del total
+    replay.microseconds()
+    assert alive().tolist() == [16] * 4

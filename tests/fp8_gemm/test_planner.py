@@ -37,6 +37,18 @@ def test_few_weight_rows_split_k():
     assert "splits=1," not in choice(problem(1, 576, 7168))
 
 
+@pytest.mark.parametrize("a_dtype", [E4M3, torch.bfloat16])
+@pytest.mark.parametrize("m", [16, 64])
+def test_large_weights_are_streamed_once(m, a_dtype):
+    for k in (4096, 12288):
+        assert f"stream_{m // 2}x" not in choice(problem(m, 4096, k, a_dtype))
+
+
+def test_many_rows_take_tall_tiles_even_with_a_short_k():
+    for m in (512, 4096):
+        assert choice(problem(m, 32768, 512)).startswith("sm90_tile_128x")
+
+
 def test_simt_serves_only_what_nothing_else_can():
     assert choice(problem(8, 256, 1000)).startswith("simt")
     assert choice(problem(8, 256, 0)).startswith("simt")

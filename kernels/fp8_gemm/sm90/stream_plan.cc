@@ -34,7 +34,9 @@ float CostUs(StreamShape shape, const Problem& problem, const DeviceFacts& devic
   const double stages_in_turn =
       double(CeilDiv(blocks_per_sm, fit)) * CeilDiv(k_blocks, shape.depth);
 
-  const float memory = DramUs(double(problem.n) * problem.k, device);
+  // Each further tile of tokens reads the weights again, partly from L2.
+  const double passes = 0.5 + 0.5 * CeilDiv(problem.m, shape.tokens);
+  const float memory = DramUs(passes * problem.n * problem.k, device);
   const float arithmetic = double(blocks_per_sm) * k_blocks *
                            (layout.consumer_warps / 4 * (0.0775 + 0.00144 * shape.tokens) +
                             (shape.quantizes ? 0.0088 * layout.token_rows : 0));

@@ -68,6 +68,8 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
     // Half an SM leaves room for a second block: this kernel's, or the next one's as it starts.
     for (const auto& [share, resident] : {std::pair{1, 1}, {2, 1}, {2, 2}}) {
       if (share > shape.blocks_per_sm() || (resident > 1 && tiles <= device.sm_count)) continue;
+      // Two narrow tiles on an SM lose to one large tile once there are rows to fill it.
+      if (resident > 1 && !problem.experts && row_tiles > 4) continue;
       Schedule schedule{
           .blocks = int(std::min<int64_t>(tiles, device.sm_count * resident / 2 * 2)),
           .stages = kMaxStages,

@@ -22,6 +22,7 @@ class Replay:
     def __init__(self, call: Call, ring: Sequence[Any]) -> None:
         items = list(ring) * -(-_MIN_CALLS // len(ring))
         self._calls = len(items)
+        self._owners = call, items  # The graph has only the addresses of their tensors.
         self._graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         # `torch.cuda.graph` would also empty the allocator's cache, which takes far longer.
