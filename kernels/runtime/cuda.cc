@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <mutex>
+#include <utility>
 
 #include "kernels/common/environment.h"
 #include "kernels/common/fail.h"
@@ -36,12 +37,17 @@ DeviceFacts QueryFacts(int device) {
   };
 }
 
-void AllowAllSharedMemory(const void* kernel, const DeviceFacts& device) {
+// Lets the kernel have all shared memory, and returns whether it may start early. PTX for a chip
+// before sm_90 has no wait in it, even when a later chip compiles it.
+bool Prepare(const void* kernel, const DeviceFacts& device, bool uses_shared) {
   cudaFuncAttributes attributes;
   CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-  CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 device.shared_bytes_per_block - attributes.sharedSizeBytes),
-            "raise a kernel's shared memory limit");
+  if (uses_shared) {
+    CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   device.shared_bytes_per_block - attributes.sharedSizeBytes),
+              "raise a kernel's shared memory limit");
+  }
+  return attributes.ptxVersion >= 90;
 }
 
 }  // namespace
@@ -109,14 +115,16 @@ void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const
                       const void* params, Stream stream) {
   const int index = CurrentDevice();
   const DeviceFacts& device = FactsOf(index);
-  if (shape.shared_bytes > 0 && !(prepared >> index & 1)) {
-    AllowAllSharedMemory(kernel, device);
-    prepared |= uint64_t{1} << index;
+  bool waits = device.arch >= 90;
+  if (!(prepared >> index & 1)) {
+    // The bit has no room for an exception, so old PTX on a new chip is asked each time.
+    const bool expected = std::exchange(waits, Prepare(kernel, device, shape.shared_bytes > 0));
+    if (waits == expected) prepared |= uint64_t{1} << index;
   }
 
   cudaLaunchAttribute attributes[3];
   unsigned count = 0;
-  if (device.arch >= 90 && PdlEnabled()) {
+  if (waits && PdlEnabled()) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
