@@ -18,12 +18,6 @@ inline const char* HopperRefusal(const Problem& problem, const DeviceFacts& devi
 
 inline constexpr int kReservedSharedBytes = 1024;  // By the system, for each block.
 
-// The shared memory that each of `blocks` blocks can have on one SM.
-inline int SharedBudget(const DeviceFacts& device, int blocks) {
-  return std::min(device.shared_bytes_per_block,
-                  device.shared_bytes_per_sm / blocks / 128 * 128 - kReservedSharedBytes);
-}
-
 // The costs are microseconds, from least-squares fits to the times of every schedule on real
 // models' shapes. docs/tuning.md has the method.
 

@@ -75,7 +75,7 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
                       .stages = std::min(steps, kMaxStages),
                       .weight_rows = rows,
                       .splits = splits};
-    while (LayoutOf(shape, problem, schedule).shared_bytes > SharedBudget(device, share)) {
+    while (LayoutOf(shape, problem, schedule).shared_bytes > device.SharedBudget(share)) {
       if (--schedule.stages < std::min(2, steps)) return;
     }
     schedule.cost_us = CostUs(shape, problem, device, schedule);

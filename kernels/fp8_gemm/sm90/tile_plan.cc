@@ -38,7 +38,7 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
   const float latency = stages_per_block / schedule.stages * 0.91;
 
   const bool next_kernel_fits = schedule.blocks <= device.sm_count &&
-                                shape.shared_bytes(schedule.stages) <= SharedBudget(device, 2);
+                                shape.shared_bytes(schedule.stages) <= device.SharedBudget(2);
   const float fixed =
       1.97 + (next_kernel_fits ? 0 : 0.35) + (schedule.pair_m * schedule.pair_n > 1 ? 0.2 : 0);
   const float epilogues = tiles_per_block * area * 0.67;
@@ -79,7 +79,7 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
           .pair_n = pair_n,
           .streams_b = problem.m / UsedExperts(problem) <= (problem.experts ? 32 : 512),
       };
-      while (shape.shared_bytes(schedule.stages) > SharedBudget(device, share)) --schedule.stages;
+      while (shape.shared_bytes(schedule.stages) > device.SharedBudget(share)) --schedule.stages;
       schedule.cost_us = CostUs(shape, problem, device, schedule);
       schedules.push_back(schedule);
     }
