@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln.ops._dispatch import define_op, require_float_dtype, require_tensor
+from warpkiln.ops._dispatch import define_op
+from warpkiln.ops._product import product_output
 
 
 def _on_cpu(
@@ -60,22 +61,6 @@ _grouped = define_op(
 )
 
 
-def _output(
-    a: Tensor, b: Tensor, out: Tensor | None, out_dtype: torch.dtype | None, zeroed: bool
-) -> Tensor:
-    require_tensor("a", a)
-    if out_dtype is not None:
-        require_float_dtype("out_dtype", out_dtype)
-    if out is None:
-        require_tensor("b", b)
-        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
-        shape = (*a.shape[:-1], *b.shape[-2:-1])
-        return a.new_zeros(shape, dtype=dtype) if zeroed else a.new_empty(shape, dtype=dtype)
-    if out_dtype is not None and isinstance(out, Tensor) and out.dtype != out_dtype:
-        raise TypeError(f"out has dtype {out.dtype}, expected out_dtype = {out_dtype}")
-    return out
-
-
 def fp8_gemm(
     a: Tensor,
     b: Tensor,
@@ -102,7 +87,7 @@ def fp8_gemm(
         batch_invariant: Make a row's bits independent of the other rows of the call.
         kernel: One of `kernels("fp8_gemm")`, in place of the planner's choice.
     """
-    out = _output(a, b, out, out_dtype, False)
+    out = product_output(a, b, out, out_dtype, False)
     _dense(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel)
     return out
 
@@ -132,6 +117,6 @@ def fp8_grouped_gemm(
 
     Rows in no group stay untouched in `out`, and are zero in a result that is allocated here.
     """
-    out = _output(a, b, out, out_dtype, True)
+    out = product_output(a, b, out, out_dtype, True)
     _grouped(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, offsets, counts)
     return out

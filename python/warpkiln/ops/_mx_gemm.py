@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln.ops._dispatch import define_op, require_float_dtype, require_tensor
+from warpkiln.ops._dispatch import define_op, require_tensor
+from warpkiln.ops._product import product_output
 from warpkiln.reference._mx import format_of
 
 
@@ -123,13 +124,6 @@ def mx_gemm(
         b, b_scale, b_format = b
     require_tensor("b", b)
     b = as_rows(b)
-    if out_dtype is not None:
-        require_float_dtype("out_dtype", out_dtype)
-    if out is None:
-        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
-        allocate = a.new_empty if offsets is None and counts is None else a.new_zeros
-        out = allocate((*a.shape[:-1], *b.shape[-2:-1]), dtype=dtype)
-    elif out_dtype is not None and isinstance(out, Tensor) and out.dtype != out_dtype:
-        raise TypeError(f"out has dtype {out.dtype}, expected out_dtype = {out_dtype}")
+    out = product_output(a, b, out, out_dtype, offsets is not None or counts is not None)
     _mx_gemm(a, b, a_scale, b_scale, a_format, b_format, bias, acc, offsets, counts, out, kernel)
     return out
