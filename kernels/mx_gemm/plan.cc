@@ -25,6 +25,8 @@ Problem Describe(const MxGemmArgs& args) {
   const Groups groups = GroupsOf(args);
   const MxFormat format = ResolveFormat({"b", args.b}, args.b_format, "b_format");
   const int m = RowCount(args.a);
+  const bool a_is_mx = SizeOf(args.a.dtype) == 1;
+  const MatrixStack b = MatrixStack::Of(args.b);
   return {
       .m = m,
       .n = int(args.b.shape[-2]),
@@ -32,8 +34,11 @@ Problem Describe(const MxGemmArgs& args) {
       .experts = groups ? groups.experts() : 0,
       .max_group_rows = groups ? MaxGroupRows(args.a) : m,
       .format = format,
-      .b_suits_tma = TmaCanAddress(MatrixStack::Of(args.b)),
+      .b_suits_tma = TmaCanAddress(b),
       .a_is_float16 = args.a.dtype == DType::kFloat16,
+      .a_is_mx = a_is_mx,
+      .a_format = a_is_mx ? ResolveFormat({"a", args.a}, args.a_format, "a_format") : format,
+      .b_aligned_to_32 = b.first.RowsAlignedTo(32) && b.layer_stride % 32 == 0,
   };
 }
 

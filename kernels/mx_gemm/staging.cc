@@ -22,27 +22,44 @@ Matrix MatrixOf(const std::optional<TensorView>& tensor) {
 
 Staging::Staging(const MxGemmArgs& args, const Problem& problem, const Schedule& schedule,
                  Arena& arena)
-    : args_(args), problem_(problem), row_tiles_{problem.m, schedule.tile_rows} {
+    : args_(args),
+      problem_(problem),
+      takes_mx_a_(schedule.takes_mx_a),
+      row_tiles_{problem.m, schedule.tile_rows} {
   if (problem.experts) {
     const size_t bytes = RowTileListBytes(problem.max_row_tiles(schedule.tile_rows));
     row_tiles_.list = static_cast<RowTile*>(arena.Take(bytes));
   }
-  const Rows a(args.a);
-  const bool usable = a.dtype() == DType::kBFloat16 && a.is_matrix() && TmaCanAddress(a.matrix());
-  if (!usable && problem.k > 0) {
-    a_ = Place(args.a.shape.With(-1, problem.k), DType::kBFloat16, arena, problem.planes());
-  }
+  if (problem.k > 0) takes_mx_a_ ? PlaceCodes(arena) : PlaceBFloat16(arena);
   if (args.acc && !Rows(*args.acc).is_matrix()) {
     acc_ = Place(args.acc->shape, args.acc->dtype, arena);
   }
   if (!Rows(args.out).is_matrix()) out_ = Place(args.out.shape, args.out.dtype, arena);
 }
 
+void Staging::PlaceCodes(Arena& arena) {
+  const Rows a(args_.a);
+  const int alignment = kTmaAlignment * ValuesPerByte(problem_.a_format);
+  if (!a.is_matrix() || !TmaCanAddress(a.matrix()) || !a.RowsAlignedTo(alignment)) {
+    const Dims& shape = args_.a.shape;
+    a_ = Place(shape.With(-1, RoundUp(shape[-1], alignment)), a.dtype(), arena);
+    a_->shape = shape;
+  }
+  if (args_.a_scale && !Rows(*args_.a_scale).is_matrix()) {
+    a_scale_ = Place(args_.a_scale->shape, args_.a_scale->dtype, arena);
+  }
+}
+
+void Staging::PlaceBFloat16(Arena& arena) {
+  const Rows a(args_.a);
+  if (a.dtype() == DType::kBFloat16 && a.is_matrix() && TmaCanAddress(a.matrix())) return;
+  a_ = Place(args_.a.shape.With(-1, problem_.k), DType::kBFloat16, arena, problem_.planes());
+}
+
 void Staging::ConvertActivations(Stream stream) const {
-  if (args_.a.dtype == DType::kBFloat16) return LaunchCopy(args_.a, *a_, stream);
+  if (args_.a.dtype == a_->dtype) return LaunchCopy(args_.a, *a_, stream);
   if (args_.a.dtype == DType::kFloat16) return LaunchSplitFloat16(args_.a, a_->data, stream);
-  const MxFormat format = ResolveFormat({"a", args_.a}, args_.a_format, "a_format");
-  LaunchDequantizeMx({args_.a, args_.a_scale, *a_, format}, stream);
+  LaunchDequantizeMx({args_.a, args_.a_scale, *a_, problem_.a_format}, stream);
 }
 
 Operands Staging::Prepare(Stream stream) const {
@@ -50,10 +67,12 @@ Operands Staging::Prepare(Stream stream) const {
   if (problem_.experts && out_) LaunchCopy(args_.out, *out_, stream);  // For the rows in no group.
   if (acc_) LaunchCopy(*args_.acc, *acc_, stream);
   if (a_) ConvertActivations(stream);
+  if (a_scale_) LaunchCopy(*args_.a_scale, *a_scale_, stream);
   return {
       .problem = problem_,
       .row_tiles = row_tiles_,
       .a = {MatrixOf(a_.value_or(args_.a)), problem_.planes(), int64_t{problem_.m} * problem_.k},
+      .a_scale = takes_mx_a_ ? MatrixOf(a_scale_ ? a_scale_ : args_.a_scale) : Matrix{},
       .b = MatrixStack::Of(args_.b),
       .b_scale = args_.b_scale ? MatrixStack::Of(*args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(args_.bias),

@@ -1,5 +1,5 @@
-// Stand-ins, in the workspace, for the tensors that a kernel cannot use as they are. Every kernel
-// takes bfloat16 activations, so those in other formats are converted here. Weights never are.
+// Stand-ins, in the workspace, for the tensors that a kernel cannot use as they are. Most kernels
+// take bfloat16 activations, so those in other formats are converted here. Weights never are.
 #pragma once
 
 #include <optional>
@@ -20,12 +20,15 @@ class Staging {
   void Finish(Stream stream) const;
 
  private:
+  void PlaceCodes(Arena& arena);
+  void PlaceBFloat16(Arena& arena);
   void ConvertActivations(Stream stream) const;
 
   const MxGemmArgs& args_;
   Problem problem_;
+  bool takes_mx_a_;
   RowTiles row_tiles_;
-  std::optional<TensorView> a_, acc_, out_;
+  std::optional<TensorView> a_, a_scale_, acc_, out_;
 };
 
 }  // namespace warpkiln::mx_gemm

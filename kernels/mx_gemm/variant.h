@@ -18,7 +18,10 @@ struct Problem {
   MxFormat format;     // Of b.
   bool b_suits_tma;
   bool a_is_float16;
-  bool unused = false;
+  bool a_is_mx;
+  MxFormat a_format;     // If it is.
+  bool b_aligned_to_32;  // Each row starts at a multiple of 32 bytes.
+  bool unused[2] = {};
 
   // The bfloat16 matrices whose sum is `a`.
   constexpr int planes() const { return a_is_float16 ? 2 : 1; }
@@ -35,20 +38,24 @@ struct Schedule {
   int teams = 1;        // Sets of warpgroups that share a block's part of K.
   int stages = 0;
   int blocks = 0;
+  bool takes_mx_a = false;  // The kernel takes the codes and scales of `a`, not bfloat16.
 
   std::string Label() const {
-    return Concat("rows=", weight_rows, ",splits=", splits, ",teams=", teams, ",stages=", stages,
-                  ",blocks=", blocks);
+    return Concat("tokens=", tile_rows, ",rows=", weight_rows, ",splits=", splits, ",teams=", teams,
+                  ",stages=", stages, ",blocks=", blocks);
   }
 };
 
 struct Operands {
   Problem problem;
   RowTiles row_tiles;
-  MatrixStack a;           // bfloat16 with aligned rows, and a layer for each plane.
+  // bfloat16 with aligned rows, and a layer for each plane. With `takes_mx_a`, codes in rows that
+  // are aligned to 16 bytes, or to 32 for e2m1.
+  MatrixStack a;
+  Matrix a_scale;          // Bytes, only with `takes_mx_a`.
   MatrixStack b, b_scale;  // Bytes, with a layer for each expert.
   Matrix bias;             // A row for each expert.
-  Matrix acc, out;         // b_scale, bias and acc have null data if they are absent.
+  Matrix acc, out;         // Scales, bias and acc have null data if they are absent.
 };
 
 using Variant = warpkiln::Variant<Problem, Schedule, Operands>;
