@@ -1,4 +1,5 @@
 #include "kernels/common/checks.h"
+#include "kernels/matmul/accumulator.h"
 #include "kernels/mx_gemm/plan.h"
 
 namespace warpkiln {
@@ -26,14 +27,6 @@ int64_t CheckActivations(const MxGemmArgs& args) {
 // Returns K.
 int64_t CheckWeights(Arg b, Arg b_scale, std::optional<MxFormat> format) {
   return CheckMxBlocks(b, b_scale, ResolveFormat(b, format, "b_format"))[-1];
-}
-
-// They have the same shape.
-bool AreSameElements(const TensorView& x, const TensorView& y) {
-  for (int i = 0; i < x.rank(); ++i) {
-    if (x.shape[i] > 1 && x.strides[i] != y.strides[i]) return false;
-  }
-  return x.data == y.data && x.dtype == y.dtype;
 }
 
 }  // namespace
@@ -73,7 +66,7 @@ void Validate(const MxGemmArgs& args) {
 
   CheckMemory({a, b, a_scale, b_scale, bias, acc, offsets, counts, out});
   CheckWritable(out, {a, b, a_scale, b_scale, bias, offsets, counts});
-  if (args.acc && !AreSameElements(*args.acc, args.out)) CheckWritable(out, {acc});
+  CheckAccumulator(args.acc, args.out);
   if (!args.kernel.empty()) FindVariant(mx_gemm::Variants(), args.kernel);
 }
 

@@ -46,6 +46,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindCausalConv1d(module);
   BindFp8Gemm(module);
+  BindGemm(module);
   BindMoe(module);
   BindMx(module);
   BindQuantize(module);

@@ -4,6 +4,7 @@ from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
 from warpkiln.ops._causal_conv1d import causal_conv1d_update
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
+from warpkiln.ops._gemm import gemm
 from warpkiln.ops._kernels import kernels
 from warpkiln.ops._moe import moe
 from warpkiln.ops._mx_gemm import mx_gemm, pack_mx
@@ -18,6 +19,7 @@ __all__ = [
     "dequantize_mx",
     "fp8_gemm",
     "fp8_grouped_gemm",
+    "gemm",
     "kernels",
     "moe",
     "mx_gemm",

@@ -6,6 +6,7 @@ import torch
 import warpkiln as wk
 from tests.ssu.calls import make_call
 from tests.support.fp8 import E4M3, Gemm
+from tests.support.gemm import Product
 from tests.support.mx import MxGemm
 
 
@@ -42,6 +43,11 @@ def _fp8_grouped_gemm(rows, device, seed):
         return (wk.fp8_grouped_gemm(a, b, a_scale, b_scale, offsets=offsets),)
 
     return call, [problem.a, b, problem.a_scale, b_scale, offsets]
+
+
+def _gemm(rows, device, seed):
+    problem = Product.random(rows, 200, 384, device, trans_b=False, acc=torch.float32, seed=seed)
+    return lambda a, b, acc: (wk.gemm(a, b, acc=acc),), [problem.a, problem.b, problem.acc]
 
 
 def _quantize_mx(rows, device, seed):
@@ -112,6 +118,7 @@ OPS = {
     "fp8_gemm": _fp8_gemm,
     "fp8_gemm from bf16": _fp8_gemm_from_bf16,
     "fp8_grouped_gemm": _fp8_grouped_gemm,
+    "gemm": _gemm,
     "moe": _moe,
     "quantize_mx": _quantize_mx,
     "dequantize_mx": _dequantize_mx,

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 
 import warpkiln as wk
-from tests.support.tensors import assert_within, guarded, placed
+from tests.support.tensors import guarded, placed
 from warpkiln import _C, reference
+from warpkiln._check import bounds
 
 E4M3 = torch.float8_e4m3fn
 
-# Of the sum of |a b| over K. docs/fp8.md derives the first, which holds for any input.
-WORST_CASE = 2**-6
-RANDOM_DATA = 2**-9
+WORST_CASE, RANDOM_DATA = bounds.FP8_WORST_CASE, bounds.FP8_RANDOM_DATA
 
 
 def blocks(size):
@@ -85,10 +84,7 @@ class Gemm:
 
     def assert_result(self, got, accumulation=RANDOM_DATA, truth=None):
         exact, magnitude = truth or self.exact_and_magnitude()
-        info = torch.finfo(got.dtype)
-        error = accumulation * magnitude
-        rounding = info.eps / 2 * (exact.abs() + error + info.smallest_normal)
-        assert_within(got, exact, error + rounding)
+        bounds.assert_rounded(got, exact, accumulation * magnitude)
 
     def check(self, *, out_dtype=torch.bfloat16, out_layout="contiguous", truth=None, **options):
         """Run into a guarded output, and hold each element to the bound."""

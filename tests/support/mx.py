@@ -6,20 +6,16 @@ from dataclasses import dataclass, replace
 import torch
 
 import warpkiln as wk
-from tests.support.tensors import assert_within, bits, guarded, placed
+from tests.support.tensors import bits, guarded, placed
 from warpkiln import _C, reference
+from warpkiln._check import bounds
 
 FORMATS = ["e2m1", "e4m3", "e5m2"]
 FLOATS = [torch.bfloat16, torch.float16, torch.float32]
 
-# Of the sum of |a b|, |bias| and |acc|. docs/mx.md gives the bound that holds for any input.
-RANDOM_DATA = 2**-18
+RANDOM_DATA, worst_case = bounds.FLOAT32_RANDOM_DATA, bounds.float32_worst_case
 
 _TENSORS = ["a", "b", "a_scale", "b_scale", "bias", "acc", "offsets", "counts"]
-
-
-def worst_case(k):
-    return (k + 16) * 2**-22
 
 
 def pack_nibbles(codes):
@@ -120,10 +116,7 @@ class MxGemm:
 
     def assert_result(self, got, accumulation=RANDOM_DATA, truth=None):
         exact, magnitude = truth or self.truth(unused=0)
-        info = torch.finfo(got.dtype)
-        error = accumulation * magnitude
-        rounding = info.eps / 2 * (exact.abs() + error + info.smallest_normal)
-        assert_within(got, exact, error + rounding)
+        bounds.assert_rounded(got, exact, accumulation * magnitude)
 
     def check(self, *, out_dtype=torch.float32, out_layout="contiguous", truth=None, **options):
         """Run into a guarded output. Each element is within the bound, or unused and intact."""

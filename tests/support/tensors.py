@@ -2,6 +2,8 @@
 
 import torch
 
+from warpkiln._check.bounds import assert_within as assert_within
+
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _BAND = 512  # Elements.
 
@@ -14,19 +16,6 @@ def assert_same_bits(got, expected):
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
     wrong = bits(got) != bits(expected.to(got.device))
     assert not wrong.any(), f"{wrong.sum()} elements differ, first {wrong.nonzero()[0].tolist()}"
-
-
-def assert_within(got, exact, bound):
-    """Each element is within `bound` of `exact`, and NaN exactly where that is."""
-    assert got.shape == exact.shape
-    error = (got.double() - exact).abs()
-    wrong = ~((error <= bound) | (got.isnan() & exact.isnan()))
-    if wrong.any():
-        at = tuple(wrong.nonzero()[0].tolist())
-        raise AssertionError(
-            f"{wrong.sum()} of {wrong.numel()} elements are wrong; at {at} got {got[at].item()},"
-            f" expected {exact[at].item()} within {bound.expand_as(exact)[at].item()}"
-        )
 
 
 class Guarded:

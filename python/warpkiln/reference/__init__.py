@@ -6,6 +6,7 @@ gives the result before its last rounding.
 
 from warpkiln.reference._causal_conv1d import causal_conv1d_update
 from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
+from warpkiln.reference._gemm import gemm
 from warpkiln.reference._moe import moe
 from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
 from warpkiln.reference._ssu import selective_state_update
@@ -16,6 +17,7 @@ __all__ = [
     "dequantize_mx",
     "fp8_gemm",
     "fp8_grouped_gemm",
+    "gemm",
     "moe",
     "mx_gemm",
     "quantize_fp8",

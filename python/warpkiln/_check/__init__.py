@@ -1,0 +1,1 @@
+"""The self-test of the kernels, and the error bounds that it shares with the test suite."""

@@ -1,0 +1,50 @@
+"""The 16-bit matrix product."""
+
+import torch
+from torch import Tensor
+
+from warpkiln import _C, reference
+from warpkiln.ops._dispatch import define_op, require_tensor
+from warpkiln.ops._product import product_output
+
+
+def _on_cpu(
+    a: Tensor, b: Tensor, trans_b: bool, acc: Tensor | None, out: Tensor, kernel: str | None
+) -> None:
+    if kernel is not None:
+        raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
+    out.copy_(reference.gemm(a, b, trans_b=trans_b, acc=acc, out_dtype=out.dtype))
+
+
+_gemm = define_op(
+    "gemm(Tensor a, Tensor b, bool trans_b, Tensor? acc, Tensor(a!) out, str? kernel) -> ()",
+    _C.gemm,
+    _on_cpu,
+)
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    *,
+    trans_b: bool = False,
+    acc: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Return `a @ b + acc`, summed in float32 and rounded once.
+
+    Args:
+        a: `(..., K)` in float16 or bfloat16; `(B, M, K)` if `b` is a batch.
+        b: `(K, N)`, or a batch `(B, K, N)`, with the dtype of `a`.
+        trans_b: `b` is `(N, K)` or `(B, N, K)` instead, as a linear layer's weight is.
+        acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`, or an expanded bias.
+        out: `(..., N)`, to write into. It must not overlap `a` or `b`.
+        out_dtype: bfloat16, float16 or float32. The default is the dtype of `a`.
+        kernel: One of `kernels("gemm")`, in place of the planner's choice.
+    """
+    require_tensor("b", b)
+    out = product_output(a, b if trans_b or b.dim() < 2 else b.mT, out, out_dtype, False)
+    _gemm(a, b, trans_b, acc, out, kernel)
+    return out
