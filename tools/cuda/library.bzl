@@ -42,7 +42,7 @@ def _compile(ctx, src, archs, context, cc_toolchain, features):
 
     args = ctx.actions.args()
     args.add_all(["-c", src, "-o", obj, "--frandom-seed=" + obj.short_path])
-    args.add_all(_NVCC_OPTS + _gencodes(archs, ctx.attr.ptx))
+    args.add_all(toolkit.copts + _NVCC_OPTS + _gencodes(archs, ctx.attr.ptx))
 
     # nvcc would hash the source's absolute path into the names of CUTLASS's device constants.
     args.add_all(["-Xcudafe", "-Xcicc"], format_each = "%s=--orig_src_path_name=" + src.short_path)

@@ -2,10 +2,11 @@
 
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 
-CudaToolkitInfo = provider("What cuda_library needs.", fields = ["files", "nvcc", "runtime", "version"])
+CudaToolkitInfo = provider("What cuda_library needs.", fields = ["copts", "files", "nvcc", "runtime", "version"])
 
 def _cuda_toolkit_impl(ctx):
     return [CudaToolkitInfo(
+        copts = ctx.attr.copts,
         files = depset(ctx.files.srcs),
         nvcc = ctx.file.nvcc,
         runtime = ctx.attr.runtime[CcInfo],
@@ -15,11 +16,22 @@ def _cuda_toolkit_impl(ctx):
 cuda_toolkit = rule(
     _cuda_toolkit_impl,
     attrs = {
+        "copts": attr.string_list(doc = "Options that this nvcc always needs."),
         "nvcc": attr.label(mandatory = True, allow_single_file = True),
         "runtime": attr.label(mandatory = True, providers = [CcInfo], doc = "Headers and cudart."),
         "srcs": attr.label_list(allow_files = True, doc = "The files that nvcc runs and reads."),
         "version": attr.string(mandatory = True, doc = "Major and minor, such as 13.0."),
     },
+)
+
+def _cuda_runtime_impl(ctx):
+    return [ctx.attr.toolkit[CudaToolkitInfo].runtime]
+
+cuda_runtime = rule(
+    _cuda_runtime_impl,
+    doc = "A toolkit's headers and cudart, so that C++ and CUDA sources never see two versions.",
+    attrs = {"toolkit": attr.label(mandatory = True, providers = [CudaToolkitInfo])},
+    provides = [CcInfo],
 )
 
 def _numbers(version):
