@@ -1,4 +1,4 @@
-"""Show what is built, and which GPUs are found."""
+"""Show what is built, how far it has been proven, and which GPUs are found."""
 
 import argparse
 import importlib.metadata
@@ -6,7 +6,7 @@ import textwrap
 
 import torch
 
-from warpkiln import _C
+from warpkiln import _C, _evidence
 from warpkiln.ops._kernels import VARIANTS, kernels
 
 
@@ -20,18 +20,42 @@ def version_of(*distributions: str) -> str | None:
     return None
 
 
+def arch_of(index: int) -> str:
+    """Such as sm_90 or gfx950."""
+    gpu = torch.cuda.get_device_properties(index)
+    return str(gpu.gcnArchName).split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
+
+
+def versions() -> str:
+    return f"warpkiln {version_of('warpkiln') or '(source tree)'}, torch {torch.__version__}"
+
+
+def _print_wrapped(text: str, indent: str = "") -> None:
+    print(textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent + "    "))
+
+
+def _print_evidence() -> None:
+    for family, chips in _evidence.FAMILIES.items():
+        built = [arch for arch in _C.ARCHS.split(",") if _evidence.family_of(arch) == family]
+        state = f"built for {', '.join(built)}" if built else "no code of its own in this build"
+        print(f"{', '.join(chips)}: {state}")
+        for row in _evidence.ROWS:
+            if row.family == family:
+                _print_wrapped(f"{', '.join(row.ops)} ({row.kernels}): {row.evidence}", "  ")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """It takes none."""
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(f"warpkiln {version_of('warpkiln') or '(source tree)'}, torch {torch.__version__}")
-    for arch in _C.ARCHS.split(","):
-        print(f"built for {arch}: {'run on an H200' if arch == 'sm_90a' else 'compiled only'}")
+    print(versions(), end="\n\n")
+    _print_evidence()
+    print()
     for op in VARIANTS:
-        print(textwrap.fill(f"{op}: {', '.join(kernels(op))}", 100, subsequent_indent="  "))
+        _print_wrapped(f"{op}: {', '.join(kernels(op))}")
+    print()
     for index in range(torch.cuda.device_count()):
-        gpu = torch.cuda.get_device_properties(index)
-        print(f"cuda:{index}: {gpu.name}, sm_{gpu.major}{gpu.minor}")
+        print(f"cuda:{index}: {torch.cuda.get_device_name(index)}, {arch_of(index)}")
     if not torch.cuda.device_count():
         print("no GPU found: CPU tensors run the torch reference")

@@ -63,4 +63,4 @@ def test_demo_explains_what_it_cannot_use(folder, tmp_path, capsys):
 
 def test_info(capsys):
     assert main(["info"]) == 0
-    assert re.search(r"built for sm_\w+: .*fp8_gemm: .*simt", capsys.readouterr().out, re.DOTALL)
+    assert re.search(r"built for sm_\w+.*fp8_gemm: .*simt", capsys.readouterr().out, re.DOTALL)
