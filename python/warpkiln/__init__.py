@@ -2,6 +2,7 @@
 
 from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
+from warpkiln.integrations.transformers import patch
 from warpkiln.ops._causal_conv1d import causal_conv1d_update
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._gemm import gemm
@@ -25,6 +26,7 @@ __all__ = [
     "mx_gemm",
     "nn",
     "pack_mx",
+    "patch",
     "quantize_fp8",
     "quantize_mx",
     "reference",

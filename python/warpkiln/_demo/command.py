@@ -6,8 +6,10 @@ from collections import Counter
 import torch
 
 from warpkiln._demo.measure import Outcome, encode_prompt, evaluate
-from warpkiln._demo.model import convert, linear_layers, load, weight_bytes
+from warpkiln._demo.model import load, weight_bytes
 from warpkiln._usage import UsageError, positive_int, require_extra
+from warpkiln.integrations.transformers import patch
+from warpkiln.integrations.transformers._quantizing import quantizable
 from warpkiln.ops._kernels import record_kernels
 
 
@@ -51,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         print("No GPU found: running the float64 torch reference on the CPU, which is slow.")
 
     model, tokenizer = load(arguments.model, device)
-    names = linear_layers(model)
+    names = quantizable(model)
     if not names:
         raise UsageError(f"{arguments.model} has no torch.nn.Linear layer besides its output head")
     prompt = encode_prompt(tokenizer, arguments.prompt)
@@ -61,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     before = evaluate(model, tokenizer, prompt, arguments.max_new_tokens)
     print(f"bf16: {before.text}\n", flush=True)
     with record_kernels() as launches:
-        convert(model, names)
+        patch(model, quantize="fp8")
         print(f"Converted {len(names)} linear layers of {arguments.model} to FP8.\n", flush=True)
         after = evaluate(model, tokenizer, prompt, arguments.max_new_tokens)
     print(f"FP8: {after.text}")

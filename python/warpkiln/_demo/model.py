@@ -1,4 +1,4 @@
-"""Loads a language model, and converts its linear layers."""
+"""Loads a language model."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from warpkiln._usage import UsageError
-from warpkiln.nn import FP8Linear
 
 
 def load(name: str, device: torch.device) -> tuple[Any, Any]:
@@ -26,23 +25,6 @@ def load(name: str, device: torch.device) -> tuple[Any, Any]:
         reason = str(error).strip().partition("\n")[0]
         raise UsageError(f"cannot load --model {name!r}: {reason}") from error
     return torch.nn.Module.to(model, device).eval(), tokenizer
-
-
-def linear_layers(model: Any) -> list[str]:
-    """The output head stays in 16 bits, as it does in FP8 checkpoints."""
-    head = model.get_output_embeddings()
-    return [
-        name
-        for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and module is not head
-    ]
-
-
-def convert(model: torch.nn.Module, names: list[str]) -> None:
-    for name in names:
-        layer = model.get_submodule(name)
-        assert isinstance(layer, torch.nn.Linear)
-        model.set_submodule(name, FP8Linear.from_linear(layer))
 
 
 def weight_bytes(model: torch.nn.Module) -> int:

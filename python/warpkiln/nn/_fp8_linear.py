@@ -9,7 +9,18 @@ from warpkiln.nn._quantized import QuantizedLinear, require_linear
 from warpkiln.ops._fp8_gemm import fp8_gemm
 from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
 
-_SCALE_DTYPES = (torch.float32, torch.bfloat16, torch.float8_e8m0fnu)
+SCALE_DTYPES = (torch.float32, torch.bfloat16, torch.float8_e8m0fnu)
+
+
+def fp8_linear(
+    x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None, batch_invariant: bool = False
+) -> Tensor:
+    """`fp8_gemm` for an `x` that may be float32 too. The result has its dtype."""
+    a, a_scale = quantize_fp8(x) if x.dtype == torch.float32 else (x, None)
+    out_dtype = None if a_scale is None else torch.float32
+    return fp8_gemm(
+        a, weight, a_scale, scale, bias=bias, out_dtype=out_dtype, batch_invariant=batch_invariant
+    )
 
 
 class FP8Linear(QuantizedLinear):
@@ -52,16 +63,7 @@ class FP8Linear(QuantizedLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_input(x)
-        a, a_scale = quantize_fp8(x) if x.dtype == torch.float32 else (x, None)
-        return fp8_gemm(
-            a,
-            self.weight,
-            a_scale,
-            self.weight_scale_inv,
-            bias=self.bias,
-            out_dtype=None if a_scale is None else torch.float32,
-            batch_invariant=self.batch_invariant,
-        )
+        return fp8_linear(x, self.weight, self.weight_scale_inv, self.bias, self.batch_invariant)
 
     def _take_weights(self, layer: torch.nn.Linear) -> None:
         weight, scale = quantize_fp8(layer.weight.detach(), (BLOCK, BLOCK))
@@ -78,7 +80,7 @@ class FP8Linear(QuantizedLinear):
                 f"{weight_key} has dtype {weight.dtype}, expected torch.float8_e4m3fn;"
                 " FP8Linear.from_linear quantises other weights"
             )
-        if isinstance(scale, Tensor) and scale.dtype not in _SCALE_DTYPES:
+        if isinstance(scale, Tensor) and scale.dtype not in SCALE_DTYPES:
             raise TypeError(
                 f"{scale_key} has dtype {scale.dtype}, expected float32, bfloat16 or float8_e8m0fnu"
             )

@@ -12,6 +12,13 @@ from warpkiln.ops._quantize_mx import quantize_mx
 from warpkiln.reference._mx import BLOCK, DTYPES
 
 
+def mx_linear(x: Tensor, codes: Tensor, scale: Tensor, bias: Tensor | None, format: str) -> Tensor:
+    """`mx_gemm` for an `x` that may be float32 too. The result has its dtype."""
+    require_float_dtype("x.dtype", x.dtype)
+    a = x.bfloat16() if x.dtype == torch.float32 else x
+    return mx_gemm(a, codes, None, scale, b_format=format, bias=bias, out_dtype=x.dtype)
+
+
 class MXLinear(QuantizedLinear):
     """`torch.nn.Linear` for inference, with weights in `format`: "e2m1" (MXFP4), "e4m3" or "e5m2".
 
@@ -55,16 +62,8 @@ class MXLinear(QuantizedLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_input(x)
-        require_float_dtype("x.dtype", x.dtype)
-        return mx_gemm(
-            x.bfloat16() if x.dtype == torch.float32 else x,
-            getattr(self, self._codes_name),
-            None,
-            self.weight_scale,
-            b_format=self.format,
-            bias=self.bias,
-            out_dtype=x.dtype,
-        )
+        codes = getattr(self, self._codes_name)
+        return mx_linear(x, codes, self.weight_scale, self.bias, self.format)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}"

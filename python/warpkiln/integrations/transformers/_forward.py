@@ -1,0 +1,40 @@
+"""Gives one module another forward, and leaves its class, parameters and hooks alone."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from warpkiln.nn._quantized import QuantizedLinear
+
+USE_OUR_LOADER = "load the model with warpkiln.integrations.transformers.from_pretrained"
+
+
+class Switch(NamedTuple):
+    forward: Callable[..., Any]  # It takes the module first.
+    ops: str
+
+
+def is_patched(module: torch.nn.Module) -> bool:
+    return isinstance(module, QuantizedLinear) or "_warpkiln_patched" in vars(module)
+
+
+def require_patchable(name: str, module: torch.nn.Module) -> None:
+    """Another library's wrapper may hold a step, such as an all-reduce, that we would drop."""
+    forward = vars(module).get(_slot(module))
+    if forward is not None and getattr(forward, "__func__", None) is not type(module).forward:
+        raise NotImplementedError(
+            f"{name} has a forward from another library, expected its class's own:"
+            f" {USE_OUR_LOADER}, without tensor parallelism"
+        )
+
+
+def set_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> None:
+    # Unlike a closure, a partial follows the module through deepcopy and pickle.
+    vars(module).update({_slot(module): partial(forward, module), "_warpkiln_patched": True})
+
+
+def _slot(module: torch.nn.Module) -> str:
+    """accelerate moves tensors between devices in `forward`, and keeps the real one aside."""
+    return "_old_forward" if "_old_forward" in vars(module) else "forward"

@@ -1,0 +1,290 @@
+"""FP8 and MXFP4 checkpoints load as stored, compute as transformers does, and save unchanged."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import transformers
+from transformers.integrations.finegrained_fp8 import FP8Experts, FP8GroupedLinear
+
+import warpkiln as wk
+from tests.integrations import checkpoints
+from tests.support.devices import DEVICES
+from tests.support.tensors import assert_same_bits
+from warpkiln.integrations.transformers import from_pretrained
+from warpkiln.ops._kernels import record_kernels
+
+on_each_device = pytest.mark.parametrize("device", DEVICES)
+CASES = {
+    "llama, fp8": ("llama", "fp8", {}),
+    "llama, compressed mxfp4": ("llama", "compressed mxfp4", {}),
+    "experts, fp8": ("qwen3_moe", "fp8", {}),
+    "experts, fp8 e8m0": ("qwen3_moe", "fp8 e8m0", {}),
+    "experts, mxfp8": ("qwen3_moe", "mxfp8", {}),
+    "experts, compressed fp8": ("qwen3_moe", "compressed fp8", {}),
+    "experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {}),
+    "gelu experts, fp8": ("qwen3_moe", "fp8", {"hidden_act": "gelu"}),
+    "gelu experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {"hidden_act": "gelu"}),
+    "gpt-oss": ("gpt_oss", "mxfp4", {}),
+}
+TOKENS = torch.randint(1, 128, (2, 9), generator=torch.Generator().manual_seed(0))
+# Of a layer's output, in norm. Rounding to e4m3 moves values by 2.7% rms, and an expert does it
+# to both factors of its activation and to their product. MX layers only round to bfloat16.
+FP8_BOUND, MX_BOUND = 2**-4, 2**-6
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Gives a case's checkpoint and its float32 model."""
+    cache = {}
+
+    def get(case):
+        if case not in cache:
+            kind, format, changes = CASES[case]
+            cache[case] = checkpoints.write(tmp_path_factory.mktemp("c"), kind, format, **changes)
+        return cache[case]
+
+    return get
+
+
+def error(got, expected):
+    return ((got.cpu().float() - expected).norm() / expected.norm()).item()
+
+
+@torch.no_grad()
+def logits(model):
+    return model(TOKENS.to(model.device)).logits
+
+
+def generate(model, **options):
+    prompt = TOKENS.to(model.device)
+    return model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=4, do_sample=False, **options
+    )
+
+
+@torch.no_grad()
+def assert_layers_agree(model, exact, bound):
+    """Layer by layer on the same inputs, since one changed choice of expert moves all logits."""
+    errors = {}
+
+    def compare(name):
+        def hook(module, inputs, output):
+            wide = [x.cpu().float() if x.is_floating_point() else x.cpu() for x in inputs]
+            errors[name] = error(output, exact.get_submodule(name)(*wide))
+
+        return model.get_submodule(name).register_forward_hook(hook)
+
+    hooks = [
+        compare(name)
+        for name, module in model.named_modules()
+        if any(tensor.element_size() == 1 for tensor in module.parameters(recurse=False))
+    ]
+    with record_kernels() as launches:
+        logits(model)
+    for hook in hooks:
+        hook.remove()
+    assert len(errors) == len(hooks) > 0
+    assert max(errors.values()) < bound, errors
+    assert launches.total() >= len(errors) or model.device.type == "cpu"
+
+
+def assert_same_checkpoint(folder, original):
+    got, expected = checkpoints.tensors_in(folder), checkpoints.tensors_in(original)
+    assert got.keys() == expected.keys()
+    for key, tensor in expected.items():
+        # The loader widens some scales to float32.
+        assert_same_bits(got[key], tensor.to(got[key].dtype) if "scale" in key else tensor)
+
+
+@on_each_device
+@pytest.mark.parametrize("case", CASES)
+def test_loads_computes_generates_and_saves(case, device, written, tmp_path):
+    folder, exact = written(case)
+    model = from_pretrained(folder).to(device)
+    assert_layers_agree(model, exact, MX_BOUND if "mx" in CASES[case][1] else FP8_BOUND)
+    tokens = generate(model)
+    assert tokens.shape == (2, 13)
+    assert wk.patch(model) == {}
+
+    model.save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+    saved, original = (checkpoints.config_in(f)["quantization_config"] for f in (tmp_path, folder))
+    assert saved == original
+    assert torch.equal(generate(from_pretrained(tmp_path).to(device)), tokens)
+
+
+@on_each_device
+@pytest.mark.parametrize("case", ["experts, fp8", "gelu experts, compressed mxfp4", "gpt-oss"])
+def test_compiles_to_one_graph(case, device, written):
+    torch._dynamo.reset()
+    model = from_pretrained(written(case)[0]).to(device)
+    expected = logits(model)
+    model.forward = torch.compile(model.forward, backend="aot_eager", fullgraph=True)
+    assert_same_bits(logits(model), expected)
+
+
+@pytest.mark.gpu
+def test_generates_with_inductor_and_cuda_graphs(written):
+    torch._dynamo.reset()
+    model = from_pretrained(written("experts, compressed mxfp4")[0]).cuda()
+    scores = {"output_logits": True, "return_dict_in_generate": True}
+    expected = generate(model, **scores)
+    compiled = transformers.CompileConfig(fullgraph=True)
+    got = generate(model, cache_implementation="static", compile_config=compiled, **scores)
+    assert hasattr(model, "_compiled_call")
+    # The first step after the prompt is the first compiled one, and both have the same input.
+    assert error(got.logits[1], expected.logits[1].cpu()) < 2**-4
+
+
+@pytest.mark.gpu
+def test_patches_what_transformers_loaded(written):
+    pytest.importorskip("accelerate")
+    folder, exact = written("experts, fp8")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
+    changed = wk.patch(model)
+    assert changed["model.layers.1.mlp.experts"] == "moe"
+    assert changed["model.layers.0.mlp.up_proj"] == "fp8_gemm"
+    assert_layers_agree(model, exact, FP8_BOUND)
+    assert generate(model).shape == (2, 13)
+
+
+@pytest.mark.gpu
+def test_offloaded_layers_keep_their_hooks(written):
+    pytest.importorskip("accelerate")
+    folder = written("experts, fp8")[0]
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.norm", "lm_head"], 0)
+    places.update({"model.layers.0": 0, "model.layers.1": "cpu"})
+    expected = logits(from_pretrained(folder, device_map="cuda"))
+    assert_same_bits(logits(from_pretrained(folder, device_map=places)), expected)
+
+
+@on_each_device
+def test_packs_again_what_transformers_expanded(device, written, tmp_path):
+    folder, exact = written("gpt-oss")
+    expanded = transformers.Mxfp4Config(dequantize=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, quantization_config=expanded)
+    assert wk.patch(model.to(device)) == {f"model.layers.{i}.mlp.experts": "moe" for i in (0, 1)}
+    assert_layers_agree(model, exact, MX_BOUND)
+    model.save_pretrained(tmp_path)
+    assert_same_bits(logits(from_pretrained(tmp_path).to(device)), logits(model))
+
+
+@on_each_device
+@pytest.mark.parametrize("kind", ["llama", "qwen3_moe"])
+def test_quantises_and_saves_an_fp8_checkpoint(kind, device, written, tmp_path):
+    folder, exact = written({"llama": "llama, fp8", "qwen3_moe": "experts, fp8"}[kind])
+    model = checkpoints.random_model(kind).to(device)
+    assert len(wk.patch(model, quantize="fp8")) == {"llama": 14, "qwen3_moe": 12}[kind]
+    assert_layers_agree(model, exact, FP8_BOUND)
+    model.save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+    assert_same_bits(logits(from_pretrained(tmp_path).to(device)), logits(model))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_other_dtypes_and_options(dtype, written):
+    folder, exact = written("experts, fp8")
+    model = from_pretrained(folder, dtype=dtype, attn_implementation="eager", use_cache=False)
+    assert (model.config.use_cache, model.config._attn_implementation) == (False, "eager")
+    assert model(TOKENS).logits.dtype == dtype  # With gradients on.
+    assert_layers_agree(model, exact, FP8_BOUND)
+
+
+def test_a_copy_has_its_own_weights(written):
+    model = from_pretrained(written("gpt-oss")[0])
+    expected = logits(model)
+    copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    model.model.layers[0].mlp.experts.down_proj_blocks.zero_()
+    assert not torch.equal(logits(model), expected)
+    for other in copies:
+        assert_same_bits(logits(other), expected)
+
+
+@on_each_device
+def test_block_diagonal_layer(device):
+    torch.manual_seed(0)
+    layer = FP8GroupedLinear(192, 3 * 128, 3, (128, 128), has_bias=True)
+    weight = torch.randn(3 * 128, 192) * torch.arange(3 * 128)[:, None] / 384
+    layer.weight.data, layer.weight_scale_inv.data = wk.quantize_fp8(weight, (128, 128))
+    layer.bias.data.normal_()
+    x = torch.randn(2, 5, 3, 192)
+    expected = torch.einsum("btgk,gnk->btgn", x, weight.view(3, 128, 192)) + layer.bias.view(3, -1)
+    assert wk.patch(layer.to(device)) == {"": "fp8_grouped_gemm"}
+    assert error(layer(x.to(device)), expected) < FP8_BOUND
+
+
+@on_each_device
+def test_fp4_experts_without_a_gate_and_a_skipped_choice(device):
+    torch.manual_seed(0)
+    config = transformers.Qwen3MoeConfig(
+        hidden_size=64, moe_intermediate_size=96, num_experts=2, hidden_act="relu2"
+    )
+    config.expert_dtype = "fp4"
+    experts = FP8Experts(config, (128, 128), scale_fmt="ue8m0", has_gate=False)
+    experts.has_gate, experts.is_transposed = False, False
+    values = []
+    for name, shape in (("up_proj", (2, 96, 64)), ("down_proj", (2, 64, 96))):
+        codes, scales = wk.quantize_mx(torch.randn(shape), "e2m1")
+        getattr(experts, name).data = codes.view(torch.int8)
+        getattr(experts, f"{name}_scale_inv").data = scales.view(torch.float8_e8m0fnu)
+        values.append(wk.dequantize_mx(codes, scales, "e2m1", dtype=torch.float32))
+    x, ids = torch.randn(3, 64), torch.tensor([[1, 2], [2, 0], [0, 1]])
+    weights = torch.rand(3, 2)
+    each = (x @ values[0].mT).relu().square() @ values[1].mT
+    shares = torch.zeros(3, 3).scatter(1, ids, weights)[:, :2]
+    assert wk.patch(experts.to(device)) == {"": "mx_gemm"}
+    got = experts(*(tensor.to(device) for tensor in (x, ids, weights)))
+    assert error(got, torch.einsum("te,etn->tn", shares, each)) < MX_BOUND
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
+def test_warns_when_it_finds_nothing(kind):
+    model = checkpoints.random_model(kind)
+    expected = logits(model)
+    with pytest.warns(UserWarning, match="found no FP8, MX or Mamba layer"):
+        assert wk.patch(model) == {}
+    assert_same_bits(logits(model), expected)
+
+
+def test_refuses_before_it_changes_anything():
+    def layer(**options):
+        return transformers.integrations.finegrained_fp8.FP8Linear(256, 256, **options)
+
+    wrapped = layer(block_size=(128, 128))
+    wrapped.forward = lambda x: x
+    for bad, message in [
+        (layer(), r"1.weight is torch.float8_e4m3fn \(256, 256\) with torch.float32 scales \(\)"),
+        (layer(block_size=(130, 128)), "expected FP8 in blocks of 128 x 128"),
+        (layer(block_size=(128, 128), activation_scheme="static"), "dynamic activation scales"),
+        (wrapped, "1 has a forward from another library"),
+    ]:
+        model = torch.nn.Sequential(layer(block_size=(128, 128)), bad)
+        with pytest.raises(NotImplementedError, match=message):
+            wk.patch(model)
+        assert "forward" not in vars(model[0])
+    with pytest.raises(TypeError, match="model is a str"):
+        wk.patch("Qwen/Qwen3-8B-FP8")
+    with pytest.raises(ValueError, match="quantize is 'int4'"):
+        wk.patch(model, quantize="int4")
+
+
+def test_loader_refuses(tmp_path):
+    folder, _ = checkpoints.write(tmp_path, "llama", "compressed fp8")
+    with pytest.raises(ValueError, match="already quantised"):
+        wk.patch(from_pretrained(folder), quantize="fp8")
+    with pytest.raises(TypeError, match="quantization_config is given"):
+        from_pretrained(folder, quantization_config={})
+    tensors = checkpoints.tensors_in(folder)
+    del tensors["model.layers.1.mlp.up_proj.weight_scale"]
+    checkpoints.write_tensors(folder, {key: value.clone() for key, value in tensors.items()})
+    with pytest.raises(ValueError, match=r"lacks model\.layers\.1\.mlp\.up_proj\.weight_scale"):
+        from_pretrained(folder)
+
+    int4 = copy.deepcopy(checkpoints.FORMATS["compressed mxfp4"][2])
+    int4["config_groups"]["group_0"]["weights"]["type"] = "int"
+    for entries, message in [({"quant_method": "awq"}, "by 'awq'"), (int4, "FP8_BLOCK or MXFP4")]:
+        checkpoints.write_quantization_config(folder, entries)
+        with pytest.raises(NotImplementedError, match=message):
+            from_pretrained(folder)
