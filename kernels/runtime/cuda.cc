@@ -12,6 +12,16 @@ namespace warpkiln {
 namespace {
 
 constexpr int kMaxDevices = 64;
+constexpr bool kIsCuda12 = CUDART_VERSION < 13000;
+
+std::string VersionText(int version) { return Concat(version / 1000, ".", version % 1000 / 10); }
+
+std::string DescribeDriver() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version ? "the installed driver is for CUDA " + VersionText(version)
+                 : "no driver was found";
+}
 
 int CurrentDevice() {
   int device;
@@ -60,9 +70,14 @@ void CheckCuda(cudaError_t status, const char* action) {
       Fail<UnsupportedError>("this build of warpkiln has no kernel for an sm_",
                              FactsOf(CurrentDevice()).arch, " GPU");
     case cudaErrorInsufficientDriver:
+      Fail<UnsupportedError>(
+          "this build of warpkiln needs NVIDIA driver ", kIsCuda12 ? 525 : 580, " or later (CUDA ",
+          CUDART_VERSION / 1000, "), but ", DescribeDriver(),
+          kIsCuda12 ? "" : ". With driver 525 or later, build it with --config=cuda12");
+    case cudaErrorCallRequiresNewerDriver:
     case cudaErrorUnsupportedPtxVersion:
-      Fail<UnsupportedError>("this build of warpkiln needs an NVIDIA driver for CUDA ",
-                             CUDART_VERSION / 1000, " or later: ", cudaGetErrorString(status));
+      Fail<UnsupportedError>("to ", action, " on this GPU, warpkiln needs a driver for CUDA ",
+                             VersionText(CUDART_VERSION), " or later, but ", DescribeDriver());
     default:
       FailInternally(Concat("CUDA failed to ", action, ": ", cudaGetErrorString(status)));
   }

@@ -1,0 +1,25 @@
+"""What a user with too old a driver is told."""
+
+import os
+import subprocess
+
+import pytest
+
+FOLDER = "tests/build/driver"
+
+
+def error_with_driver_in(folder):
+    env = {"LD_LIBRARY_PATH": str(folder)}
+    message = subprocess.check_output([f"{FOLDER}/launch"], env=env, text=True)
+    assert f"needs NVIDIA driver {os.environ['NEEDS']}" in message
+    assert ("--config=cuda12" in message) == ("CUDA 13" in message)
+    return message
+
+
+def test_an_old_driver_is_named():
+    assert "the installed driver is for CUDA 11.8" in error_with_driver_in(FOLDER)
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a driver")
+def test_a_missing_driver_is_named(tmp_path):
+    assert "no driver was found" in error_with_driver_in(tmp_path)
