@@ -1,9 +1,13 @@
 """Development tasks. Their tools live in the launcher's cache, so nox makes no environments."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nox
@@ -13,6 +17,9 @@ sys.path.insert(0, str(ROOT / "tools"))
 
 from bootstrap import conda  # noqa: E402
 from bootstrap.venvs import shared_venv  # noqa: E402
+from release.audit import audit  # noqa: E402
+from release.checkout import Workspace  # noqa: E402
+from release.reproduce import reproduce  # noqa: E402
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint"]
@@ -34,6 +41,13 @@ def buildifier() -> Path:
     return conda.install("buildifier") / "bin/buildifier"
 
 
+def torch_python() -> str | Path:
+    """Returns the interpreter that the tests run on."""
+    return os.environ.get("WARPKILN_PYTHON") or (
+        shared_venv("torch", ROOT / "third_party/python/requirements.txt") / "bin/python"
+    )
+
+
 def files(*patterns: str) -> list[str]:
     """Returns the files that match git's `patterns`, new ones included."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
@@ -53,10 +67,7 @@ def lint(session: nox.Session) -> None:
     ours = files(*STARLARK, ":!third_party/offline")
     session.run(buildifier(), "--mode=check", "--lint=warn", BUILDIFIER_WARNINGS, *ours, log=False)
 
-    torch_python = os.environ.get("WARPKILN_PYTHON") or (
-        shared_venv("torch", ROOT / "third_party/python/requirements.txt") / "bin/python"
-    )
-    options = ["--scripts-are-modules", f"--python-executable={torch_python}"]
+    options = ["--scripts-are-modules", f"--python-executable={torch_python()}"]
     session.run(tool("mypy"), *options, *files(*PYTHON, ":!tests"), log=False)
 
 
@@ -74,16 +85,73 @@ def format_(session: nox.Session) -> None:
     run(STARLARK, buildifier())
 
 
+def wheel_request(session: nox.Session) -> tuple[list[str], list[str]]:
+    """Returns the targets and Bazel's options that the arguments after `--` ask for."""
+    options = [arg for arg in session.posargs if arg.startswith("-")]
+    targets = [f"//:wheel_{arg}" for arg in session.posargs if arg not in options]
+    return targets or ["//:wheels"], options
+
+
+@contextmanager
+def reporting_failures(session: nox.Session) -> Iterator[None]:
+    """Ends the session with the message of a failed command or check, and no traceback."""
+    try:
+        yield
+    except (subprocess.CalledProcessError, ValueError) as error:
+        session.error(str(error))
+
+
 @nox.session
 def wheel(session: nox.Session) -> None:
-    """Build the wheels into dist/. After `--` come versions (cp312) and Bazel's options."""
-    options = [arg for arg in session.posargs if arg.startswith("-")]
-    targets = [f"//:wheel_{arg}" for arg in session.posargs if arg not in options] or ["//:wheels"]
-    session.run("tools/bazel", "build", *options, *targets)
-    query = ["tools/bazel", "cquery", "--output=files", *options, " + ".join(targets)]
+    """Build and audit the wheels into dist/. After `--` come versions (cp312) and Bazel options."""
     Path("dist").mkdir(exist_ok=True)
-    for built in map(Path, subprocess.check_output(query, text=True).split()):
-        session.log(f"Wrote {shutil.copyfile(built, 'dist' / Path(built.name))}")
+    with reporting_failures(session):
+        for built in Workspace().build(*wheel_request(session)):
+            verdict = audit(built)
+            session.log(f"Wrote {shutil.copyfile(built, Path('dist', built.name))}: {verdict}")
+
+
+@nox.session
+def reproducible(session: nox.Session) -> None:
+    """Build the wheels again in another folder, and compare. It takes `wheel`'s arguments."""
+    with reporting_failures(session):
+        for line in reproduce(*wheel_request(session)):
+            session.log(line)
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install this checkout with pip into a scratch folder, and run it. It takes Bazel options."""
+    python = torch_python()
+    with tempfile.TemporaryDirectory() as site:
+        settings = f"--config-settings=bazel={shlex.join(session.posargs)}"
+        session.run(python, "-m", "pip", "install", "--no-deps", "--target", site, settings, ROOT)
+        with session.chdir(site):
+            session.run(python, "bin/warpkiln", "info", env={"PYTHONPATH": site})
+
+
+@nox.session
+def downstream(session: nox.Session) -> None:
+    """Test tests/downstream, a module that depends on this one. It takes Bazel options."""
+    module = Workspace(ROOT / "tests/downstream")
+    options = ["--config=fast", *session.posargs]
+    if not shutil.which(os.environ.get("CC", "gcc")):
+        options.append("--config=pinned_gcc")
+
+    def test(*args: str) -> None:
+        with session.chdir(module.folder):
+            session.run(module.launcher, "test", *options, *args)
+
+    with reporting_failures(session):
+        module.bazel("clean", "--expunge")  # So that what gets fetched can be seen.
+        with module.discarding_outputs():
+            test("//cpp/...")
+            external = Path(module.bazel("info", "output_base"), "external")
+            for name in ("cp3*", "host_python", "pybind11", "torch_env"):
+                if fetched := list(external.glob(f"*third_party?{name}")):
+                    session.error(f"building C++ fetched {fetched[0].name}")
+            test("//python/...")
+            test("--config=own_libraries", "//own_libraries:test")
 
 
 @nox.session

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+import tomli
 
 from tests.build.helpers import data, output
 
@@ -44,6 +45,27 @@ def test_the_record_has_the_hash_of_every_file():
         assert set(wheel.read(record).decode().splitlines()) == expected
 
 
+def test_it_is_under_50_megabytes():
+    assert Path(data("WHEEL")).stat().st_size < 50_000_000
+
+
+def test_it_has_every_entry_point(distribution):
+    project = tomli.loads(Path("pyproject.toml").read_text())["project"]
+    groups = {"console_scripts": project["scripts"], **project.get("entry-points", {})}
+    expected = {(group, *entry) for group, entries in groups.items() for entry in entries.items()}
+    assert {(e.group, e.name, e.value) for e in distribution.entry_points} == expected
+
+
+def test_importing_it_loads_no_other_package_and_no_more_of_torch(site, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    script = (
+        "import sys, torch; before = set(sys.modules); import warpkiln;"
+        "print(*set(sys.modules) - before)"
+    )
+    loaded = {name.partition(".")[0] for name in output(sys.executable, "-c", script).split()}
+    assert loaded - sys.stdlib_module_names == {"warpkiln"}
+
+
 def test_it_needs_only_torch(distribution):
     assert [r for r in distribution.requires if "extra ==" not in r] == ["torch>=2.10"]
     assert {"bench", "demo"} <= set(distribution.metadata.get_all("Provides-Extra"))
@@ -52,7 +74,7 @@ def test_it_needs_only_torch(distribution):
 def test_it_has_types_and_licences(site, distribution):
     assert (site / "warpkiln/py.typed").exists()
     licences = distribution.metadata.get_all("License-File")
-    owners = {Path(name).parts[0] for name in licences}
+    owners = {Path(name).parts[0].removesuffix("12") for name in licences}
     assert owners >= {"LICENSE", "cuda", "cutlass", "dlpack", "gcc", "pybind11", "trtllm_common"}
     assert all(distribution.read_text(f"licenses/{name}") for name in licences)
 

@@ -14,7 +14,8 @@ def pack(ctx, output, files, mnemonic, args = [], inputs = []):
     ctx.actions.write(manifest, json.encode({name: file.path for name, file in files.items()}))
     ctx.actions.run(
         executable = ctx.file._interpreter,
-        arguments = ["-I", "-S", "-B", ctx.file._writer.path, output.path, manifest.path] + args,
+        # The prefix keeps it from reading the .pyc files beside the library, which are no inputs.
+        arguments = ["-I", "-S", "-B", "-Xpycache_prefix=absent", ctx.file._writer.path, output.path, manifest.path] + args,
         inputs = [ctx.file._writer, manifest] + files.values() + inputs + ctx.files._stdlib,
         outputs = [output],
         mnemonic = mnemonic,

@@ -1,16 +1,27 @@
 """python_wheels: a wheel for each supported CPython."""
 
+load("//third_party/cuda:versions.bzl", "DEFAULT_CUDA")
 load("//third_party/python:versions.bzl", "PYTHON_TAGS", "for_python_in_use")
+load("//tools:flags.bzl", "FlagInfo")
 load(":action.bzl", "ACTION_ATTRS", "pack")
 
+def _release(ctx):
+    """Returns the name and version. As with torch, another toolkit shows as in 0.1.0+cu129."""
+    cuda = ctx.attr._cuda[FlagInfo].value
+    return ctx.attr.release + ("" if cuda == DEFAULT_CUDA else "+cu" + cuda.replace(".", ""))
+
+def _path_in_package(file):
+    return file.short_path.removeprefix("../%s/" % file.owner.repo_name).removeprefix(file.owner.package + "/")
+
 def _wheel_impl(ctx):
+    release = _release(ctx)
     tag = "{0}-{0}-manylinux_2_28_x86_64".format(ctx.attr.python_tag)
-    wheel = ctx.actions.declare_file("%s-%s.whl" % (ctx.attr.release, tag))
-    files = {f.short_path.removeprefix(f.owner.package + "/"): f for f in ctx.files.srcs}
+    wheel = ctx.actions.declare_file("%s-%s.whl" % (release, tag))
+    files = {_path_in_package(f): f for f in ctx.files.srcs}
     for license in ctx.files.license_files:
         # A canonical repository name ends with the name that we gave it.
         folder = license.owner.repo_name.replace("~", "+").rpartition("+")[2]
-        parts = [ctx.attr.release + ".dist-info", "licenses", folder, license.basename]
+        parts = [release + ".dist-info", "licenses", folder, license.basename]
         files["/".join([part for part in parts if part])] = license
     inputs = [ctx.file.pyproject, ctx.file.readme]
     return [pack(ctx, wheel, files, "Wheel", args = [f.path for f in inputs], inputs = inputs)]
@@ -24,6 +35,7 @@ _wheel = rule(
         "readme": attr.label(mandatory = True, allow_single_file = True),
         "release": attr.string(mandatory = True),
         "srcs": attr.label_list(allow_files = True),
+        "_cuda": attr.label(default = "//third_party/cuda:version"),
         "_writer": attr.label(default = ":write_wheel.py", allow_single_file = True),
     },
 )

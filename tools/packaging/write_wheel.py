@@ -52,8 +52,9 @@ def record_line(name: str, data: bytes) -> str:
 def main(wheel: Path, manifest: Path, pyproject: Path, readme: Path) -> None:
     project = tomllib.loads(pyproject.read_text())["project"]
     name, version, tag = wheel.stem.split("-", 2)
-    if version != project["version"]:
+    if version.partition("+")[0] != project["version"]:
         sys.exit(f"MODULE.bazel has version {version}, but pyproject.toml has {project['version']}")
+    project["version"] = version  # With the name of the toolkit, if that is not the default.
 
     sources = json.loads(manifest.read_text())
     files = {path: Path(source).read_bytes() for path, source in sources.items()}

@@ -84,7 +84,8 @@ def pytest_test(name, hub = False, package = Label("//python"), tags = [], **kwa
         name = name,
         hub = hub,
         package = [package] if package else [],
-        tags = tags + (["no-bundle", "no-sandbox", "requires-network"] if hub else []),
+        # It runs on this machine's interpreter and GPU, which Bazel knows nothing about.
+        tags = tags + ["no-remote"] + (["no-bundle", "no-sandbox", "requires-network"] if hub else []),
         **kwargs
     )
     declare_bundled_suite()

@@ -1,0 +1,1 @@
+"""Builds and checks what users install, for pip and for noxfile.py."""
