@@ -4,7 +4,7 @@
 #include "kernels/common/checks.h"
 #include "kernels/common/fail.h"
 #include "kernels/common/log.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 
@@ -73,7 +73,7 @@ void CausalConv1dUpdate(const CausalConv1dUpdateArgs& args, Stream stream) {
       .indices = MakeStrided<1>(args.conv_state_indices),
   };
   const bool fits_window = op.width <= kWindow && op.length <= kWindow && !op.cache_seqlens;
-  const DeviceGuard guard(args.x.device.index);
+  const DeviceGuard guard(args.x.device);
   NoteKernel("causal_conv1d_update", fits_window ? "window" : "general");
   (fits_window ? LaunchWindow : LaunchGeneral)(op, stream);
 }

@@ -4,7 +4,7 @@
 #include "kernels/device/activation.cuh"
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/grid.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::causal_conv1d {
 namespace {

@@ -41,7 +41,8 @@ TensorView TensorView::Contiguous(const void* data, DType dtype, const Dims& sha
 }
 
 std::ostream& operator<<(std::ostream& out, const Device& device) {
-  return device.is_cpu() ? out << "cpu" : out << "cuda:" << device.index;
+  if (device.is_cpu()) return out << "cpu";
+  return out << (device.kind == Device::Kind::kRocm ? "rocm:" : "cuda:") << device.index;
 }
 
 std::ostream& operator<<(std::ostream& out, const Dims& dims) {

@@ -11,11 +11,11 @@
 
 namespace warpkiln {
 
-// A cudaStream_t.
+// A cudaStream_t or a hipStream_t.
 using Stream = void*;
 
 struct Device {
-  enum class Kind : uint8_t { kCpu, kCuda };
+  enum class Kind : uint8_t { kCpu, kCuda, kRocm };
   Kind kind = Kind::kCuda;
   int index = 0;
 

@@ -5,7 +5,7 @@
 #include "kernels/common/matrix.h"
 #include "kernels/copy/copy.h"
 #include "kernels/device/grid.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 

@@ -1,9 +1,11 @@
 // Loads, stores and conversions between float and the storage types.
 #pragma once
 
+#ifdef __CUDACC__  // For AMD, amd/dialect.cuh has these types.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#endif
 
 #include <cstdint>
 #include <cstring>

@@ -1,4 +1,5 @@
-// Ordering between consecutive kernels of a stream (programmatic dependent launch).
+// What a launch gives a kernel: its place in the stream (programmatic dependent launch), and its
+// shared memory.
 #pragma once
 
 namespace warpkiln {
@@ -12,6 +13,17 @@ __device__ __forceinline__ void AwaitPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The LaunchShape's shared_bytes, aligned to 16.
+template <class T>
+__device__ __forceinline__ T* DynamicShared() {
+#ifdef __CUDACC__
+  extern __shared__ __align__(16) char dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+#else
+  return static_cast<T*>(amd::DynamicLds());
 #endif
 }
 

@@ -4,7 +4,7 @@
 #include "kernels/common/log.h"
 #include "kernels/fp8_gemm/plan.h"
 #include "kernels/fp8_gemm/staging.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 namespace {
@@ -23,7 +23,7 @@ std::optional<Call> PlanCall(const Fp8GemmArgs& args, const Groups& groups) {
   if (args.out.numel() == 0 || (groups && groups.experts() == 0)) return std::nullopt;
   const fp8_gemm::Problem problem = fp8_gemm::Describe(args, groups);
   const fp8_gemm::Plan plan =
-      CachedPlan(fp8_gemm::Variants(), problem, FactsOf(args.a.device.index), args.kernel);
+      CachedPlan(fp8_gemm::Variants(), problem, FactsOf(args.a.device), args.kernel);
   Arena measure;
   Staging{args, groups, problem, plan.schedule, measure};
   return Call{problem, plan, measure.used()};
@@ -36,7 +36,7 @@ void Run(const Fp8GemmArgs& args, const Groups& groups, Stream stream) {
   Arena arena(Acquire(args.workspace, call->workspace_bytes));
   const Staging staging(args, groups, call->problem, schedule, arena);
 
-  const DeviceGuard guard(args.a.device.index);
+  const DeviceGuard guard(args.a.device);
   const fp8_gemm::Operands operands = staging.Prepare(stream);
   NoteKernel(groups ? "fp8_grouped_gemm" : "fp8_gemm", variant->name);
   variant->launch(operands, schedule, stream);

@@ -4,7 +4,7 @@
 #include "kernels/common/log.h"
 #include "kernels/gemm/plan.h"
 #include "kernels/gemm/staging.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 namespace {
@@ -21,7 +21,7 @@ bool Admit(const GemmArgs& args) {
 struct Call {
   explicit Call(const GemmArgs& args)
       : problem(gemm::Describe(args)),
-        plan(CachedPlan(gemm::Variants(), problem, FactsOf(args.a.device.index), args.kernel)) {
+        plan(CachedPlan(gemm::Variants(), problem, FactsOf(args.a.device), args.kernel)) {
     Arena measure;
     Staging{args, problem, plan.schedule, measure};
     workspace_bytes = measure.used();
@@ -41,7 +41,7 @@ void Gemm(const GemmArgs& args, Stream stream) {
   Arena arena(Acquire(args.workspace, call.workspace_bytes));
   const Staging staging(args, call.problem, schedule, arena);
 
-  const DeviceGuard guard(args.a.device.index);
+  const DeviceGuard guard(args.a.device);
   const gemm::Operands operands = staging.Prepare(stream);
   NoteKernel("gemm", variant->name);
   variant->launch(operands, schedule, stream);

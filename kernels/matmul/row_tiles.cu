@@ -1,9 +1,8 @@
-#include <cub/block/block_scan.cuh>
-
 #include "kernels/common/log.h"
 #include "kernels/device/grid.cuh"
+#include "kernels/device/scan.cuh"
 #include "kernels/matmul/row_tiles.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 
@@ -19,7 +18,7 @@ struct ListParams {
 
 // One block, with a thread for each group.
 __global__ __launch_bounds__(kThreads) void ListRowTiles(const __grid_constant__ ListParams p) {
-  using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = BlockScan<kThreads>;
   __shared__ Scan::TempStorage ends_scan, tiles_scan;
   const int height = p.tiles.height;
   const int limit = p.are_offsets ? p.tiles.rows : p.tiles.rows / p.experts;

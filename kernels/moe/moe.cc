@@ -9,7 +9,7 @@
 #include "kernels/moe/steps.h"
 #include "kernels/mx_gemm/mx_gemm.h"
 #include "kernels/quantize/fp8_layout.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 namespace {
@@ -103,7 +103,7 @@ void Moe(const MoeArgs& args, Stream stream) {
   Arena arena(Acquire(args.workspace, bytes));
   const auto [routing, up, down, for_products] = LayOut(args, arena);
 
-  const DeviceGuard guard(args.x.device.index);
+  const DeviceGuard guard(args.x.device);
   moe::LaunchRoute(args, routing, stream);
   if (up.out.numel() > 0) {
     moe::LaunchGather(args, routing, up.a, stream);

@@ -1,11 +1,10 @@
 // A counting sort, in one block.
-#include <cub/block/block_scan.cuh>
-
 #include "kernels/common/log.h"
 #include "kernels/common/matrix.h"
 #include "kernels/device/grid.cuh"
+#include "kernels/device/scan.cuh"
 #include "kernels/moe/steps.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::moe {
 
@@ -26,7 +25,7 @@ struct RouteParams {
 };
 
 __global__ void __launch_bounds__(kThreads) Route(const __grid_constant__ RouteParams p) {
-  using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = BlockScan<kThreads>;
   __shared__ Scan::TempStorage scan;
   __shared__ int next_row[kMaxExperts];
   for (int expert = threadIdx.x; expert < p.experts; expert += kThreads) next_row[expert] = 0;

@@ -6,7 +6,7 @@
 #include "kernels/quantize/fp8_block.cuh"
 #include "kernels/quantize/fp8_launch.h"
 #include "kernels/quantize/row_access.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::moe {
 

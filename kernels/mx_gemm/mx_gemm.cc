@@ -3,7 +3,7 @@
 #include "kernels/common/log.h"
 #include "kernels/mx_gemm/plan.h"
 #include "kernels/mx_gemm/staging.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 namespace {
@@ -23,7 +23,7 @@ std::optional<Call> PlanCall(const MxGemmArgs& args) {
   if (!mx_gemm::HasWork(args)) return std::nullopt;
   const mx_gemm::Problem problem = mx_gemm::Describe(args);
   const mx_gemm::Plan plan =
-      CachedPlan(mx_gemm::Variants(), problem, FactsOf(args.a.device.index), args.kernel);
+      CachedPlan(mx_gemm::Variants(), problem, FactsOf(args.a.device), args.kernel);
   Arena measure;
   Staging{args, problem, plan.schedule, measure};
   return Call{problem, plan, measure.used()};
@@ -38,7 +38,7 @@ void MxGemm(const MxGemmArgs& args, Stream stream) {
   Arena arena(Acquire(args.workspace, call->workspace_bytes));
   const Staging staging(args, call->problem, schedule, arena);
 
-  const DeviceGuard guard(args.a.device.index);
+  const DeviceGuard guard(args.a.device);
   const mx_gemm::Operands operands = staging.Prepare(stream);
   NoteKernel("mx_gemm", variant->name);
   variant->launch(operands, schedule, stream);

@@ -4,7 +4,7 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/mx_gemm/split_float16.h"
 #include "kernels/quantize/row_access.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::mx_gemm {
 
@@ -41,7 +41,7 @@ static void LaunchSplit(const TensorView& x, void* planes, Stream stream) {
   const SplitParams<kVectors> p{RowAccess<__half, kVectors>(x), static_cast<uint4*>(planes),
                                 x.numel() / kRun, int(x.shape[-1] / kRun)};
   const unsigned blocks = CeilDiv(p.runs, kThreads);
-  const bool brief = int(blocks) <= FactsOf(x.device.index).sm_count;
+  const bool brief = int(blocks) <= FactsOf(x.device).sm_count;
   Launch<SplitFloat16<kVectors>>({.grid = blocks, .threads = kThreads, .bridges = brief}, p,
                                  stream);
 }

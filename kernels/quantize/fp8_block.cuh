@@ -1,8 +1,6 @@
 // The arithmetic of FP8 quantisation. Every kernel that quantises uses it, so all give equal bits.
 #pragma once
 
-#include <cuda_fp8.h>
-
 #include <cstdint>
 
 #include "kernels/device/convert.cuh"
@@ -11,14 +9,19 @@ namespace warpkiln {
 
 // Unlike fmaxf, a NaN wins.
 __device__ __forceinline__ float MaxOrNan(float x, float y) {
+#ifdef __CUDACC__
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(y));
   return result;
+#else
+  return __builtin_elementwise_maximum(x, y);
+#endif
 }
 
-// 16-bit values are compared two at a time.
+// NVIDIA compares 16-bit values two at a time.
 template <class T, int N>
 __device__ __forceinline__ float AbsMax(const Vector<T, N>& vector) {
+#ifdef __CUDACC__
   if constexpr (sizeof(T) == 2) {
     using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
     const auto pairs = BitCast<Vector<Pair, N / 2>>(vector);
@@ -26,7 +29,9 @@ __device__ __forceinline__ float AbsMax(const Vector<T, N>& vector) {
 #pragma unroll
     for (int i = 1; i < N / 2; ++i) amax = __hmax2_nan(amax, __habs2(pairs.values[i]));
     return MaxOrNan(__low2float(amax), __high2float(amax));
-  } else {
+  } else
+#endif
+  {
     float amax = 0;
 #pragma unroll
     for (float value : vector.values) amax = MaxOrNan(amax, fabsf(value));

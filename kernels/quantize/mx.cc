@@ -1,7 +1,7 @@
 #include "kernels/common/fail.h"
 #include "kernels/quantize/mx_launch.h"
 #include "kernels/quantize/mx_layout.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 
@@ -34,7 +34,7 @@ void QuantizeMx(const QuantizeMxArgs& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"x", args.x});
   if (args.x.numel() == 0) return;
-  const DeviceGuard guard(args.x.device.index);
+  const DeviceGuard guard(args.x.device);
   LaunchQuantizeMx(args, stream);
 }
 
@@ -42,7 +42,7 @@ void DequantizeMx(const DequantizeMxArgs& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"data", args.data});
   if (args.data.numel() == 0) return;
-  const DeviceGuard guard(args.data.device.index);
+  const DeviceGuard guard(args.data.device);
   LaunchDequantizeMx(args, stream);
 }
 

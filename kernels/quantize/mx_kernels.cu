@@ -5,7 +5,7 @@
 #include "kernels/quantize/mx_codes.cuh"
 #include "kernels/quantize/mx_launch.h"
 #include "kernels/quantize/row_access.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 
@@ -30,7 +30,7 @@ struct MxParams {
 
   LaunchShape shape(Device device) const {
     const int blocks = CeilDiv(int64_t{rows} * halves_per_row, kMxThreads);
-    const bool brief = blocks <= FactsOf(device.index).sm_count;
+    const bool brief = blocks <= FactsOf(device).sm_count;
     return {.grid = unsigned(blocks), .threads = kMxThreads, .bridges = brief};
   }
 

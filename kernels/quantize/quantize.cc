@@ -3,7 +3,7 @@
 #include "kernels/common/checks.h"
 #include "kernels/common/matrix.h"
 #include "kernels/quantize/fp8_launch.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 namespace {
@@ -46,7 +46,7 @@ void QuantizeFp8(const QuantizeFp8Args& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"x", args.x});
   if (args.x.numel() == 0) return;
-  const DeviceGuard guard(args.x.device.index);
+  const DeviceGuard guard(args.x.device);
   LaunchQuantizeFp8(args, stream);
 }
 
@@ -54,7 +54,7 @@ void DequantizeFp8(const DequantizeFp8Args& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"q", args.q});
   if (args.q.numel() == 0) return;
-  const DeviceGuard guard(args.q.device.index);
+  const DeviceGuard guard(args.q.device);
   LaunchDequantizeFp8(args, stream);
 }
 

@@ -5,7 +5,7 @@
 #include "kernels/quantize/fp8_block.cuh"
 #include "kernels/quantize/fp8_launch.h"
 #include "kernels/quantize/row_access.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln {
 
@@ -119,7 +119,7 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream) {
   if constexpr (kVectors) {
     // Until the GPU is full, more threads finish sooner than deeper ones.
     constexpr int kDepth = 2;
-    if (int(shape(kDepth).grid.x) >= 2 * FactsOf(args.x.device.index).sm_count) {
+    if (int(shape(kDepth).grid.x) >= 2 * FactsOf(args.x.device).sm_count) {
       return Launch<Quantize1x128<T, true, kDepth>>(shape(kDepth), p, stream);
     }
   }

@@ -2,16 +2,15 @@
 
 #include <cuda.h>
 
-#include <mutex>
 #include <utility>
 
 #include "kernels/common/environment.h"
 #include "kernels/common/fail.h"
+#include "kernels/runtime/vendor.h"
 
 namespace warpkiln {
 namespace {
 
-constexpr int kMaxDevices = 64;
 constexpr bool kIsCuda12 = CUDART_VERSION < 13000;
 
 std::string VersionText(int version) { return Concat(version / 1000, ".", version % 1000 / 10); }
@@ -60,76 +59,28 @@ bool Prepare(const void* kernel, const DeviceFacts& device, bool uses_shared) {
   return attributes.ptxVersion >= 90;
 }
 
-}  // namespace
-
-void CheckCuda(cudaError_t status, const char* action) {
-  switch (status) {
-    case cudaSuccess:
-      return;
-    case cudaErrorNoKernelImageForDevice:
-      Fail<UnsupportedError>("this build of warpkiln has no kernel for an sm_",
-                             FactsOf(CurrentDevice()).arch, " GPU");
-    case cudaErrorInsufficientDriver:
-      Fail<UnsupportedError>(
-          "this build of warpkiln needs NVIDIA driver ", kIsCuda12 ? 525 : 580, " or later (CUDA ",
-          CUDART_VERSION / 1000, "), but ", DescribeDriver(),
-          kIsCuda12 ? "" : ". With driver 525 or later, build it with --config=cuda12");
-    case cudaErrorCallRequiresNewerDriver:
-    case cudaErrorUnsupportedPtxVersion:
-      Fail<UnsupportedError>("to ", action, " on this GPU, warpkiln needs a driver for CUDA ",
-                             VersionText(CUDART_VERSION), " or later, but ", DescribeDriver());
-    default:
-      FailInternally(Concat("CUDA failed to ", action, ": ", cudaGetErrorString(status)));
-  }
-}
-
-void* DriverFunction(const char* name) {
-  constexpr int kAbiVersion = 12000;
-  void* function = nullptr;
-  CheckCuda(cudaGetDriverEntryPointByVersion(name, &function, kAbiVersion, cudaEnableDefault),
-            "load the driver");
-  if (!function) Fail<UnsupportedError>("the NVIDIA driver is too old: it lacks ", name);
-  return function;
-}
-
-const DeviceFacts& FactsOf(int device_index) {
-  static DeviceFacts facts[kMaxDevices];
-  static std::atomic<bool> known[kMaxDevices];
-  static std::mutex mutex;
-  if (device_index < 0 || device_index >= kMaxDevices) {
-    Fail<ValueError>("the device index is ", device_index, ", expected 0 to ", kMaxDevices - 1);
-  }
-  if (!known[device_index]) {
-    const std::lock_guard lock(mutex);
-    if (!known[device_index]) facts[device_index] = QueryFacts(device_index);
-    known[device_index] = true;
-  }
-  return facts[device_index];
-}
-
-DeviceGuard::DeviceGuard(int device_index) {
+int Enter(int device_index) {
   static const auto get_context =
       reinterpret_cast<CUresult (*)(CUcontext*)>(DriverFunction("cuCtxGetCurrent"));
   // A new thread has no context. Going back to "device 0" would create one there, at a cost in
   // that GPU's memory, so such a thread stays on our device.
   CUcontext context = nullptr;
   get_context(&context);
-  if (context) {
-    const int current = CurrentDevice();
-    if (current == device_index) return;
-    restore_ = current;
-  }
+  const int current = context ? CurrentDevice() : -1;
+  if (current == device_index && context) return -1;
   CheckCuda(cudaSetDevice(device_index), "select the device");
+  return current;
 }
 
-DeviceGuard::~DeviceGuard() {
-  if (restore_ >= 0) cudaSetDevice(restore_);
-}
+void Leave(int restore) noexcept { cudaSetDevice(restore); }
 
-void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const LaunchShape& shape,
-                      const void* params, Stream stream) {
+void LaunchKernel(internal::KernelEntry& entry, const LaunchShape& shape, const void* params,
+                  Stream stream) {
+  const void* const kernel = entry.cuda_stub;
+  std::atomic<uint64_t>& prepared = entry.cuda_prepared;
   const int index = CurrentDevice();
   const DeviceFacts& device = FactsOf(index);
+  if (!kernel) FailForArch(device.ArchName());
   bool waits = device.arch >= 90;
   if (!(prepared >> index & 1)) {
     // The bit has no room for an exception, so old PTX on a new chip is asked each time.
@@ -151,7 +102,7 @@ void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
-  const cudaLaunchConfig_t config{shape.grid,
+  const cudaLaunchConfig_t config{dim3(shape.grid.x, shape.grid.y, shape.grid.z),
                                   dim3(shape.threads),
                                   size_t(shape.shared_bytes),
                                   static_cast<cudaStream_t>(stream),
@@ -159,6 +110,39 @@ void internal::Launch(const void* kernel, std::atomic<uint64_t>& prepared, const
                                   count};
   void* arguments[] = {const_cast<void*>(params)};
   CheckCuda(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
+}
+
+}  // namespace
+
+const internal::Vendor internal::kNvidia{QueryFacts, Enter, Leave, LaunchKernel};
+
+void CheckCuda(cudaError_t status, const char* action) {
+  switch (status) {
+    case cudaSuccess:
+      return;
+    case cudaErrorNoKernelImageForDevice:
+      FailForArch(FactsOf(CurrentDevice()).ArchName());
+    case cudaErrorInsufficientDriver:
+      Fail<UnsupportedError>(
+          "this build of warpkiln needs NVIDIA driver ", kIsCuda12 ? 525 : 580, " or later (CUDA ",
+          CUDART_VERSION / 1000, "), but ", DescribeDriver(),
+          kIsCuda12 ? "" : ". With driver 525 or later, build it with --config=cuda12");
+    case cudaErrorCallRequiresNewerDriver:
+    case cudaErrorUnsupportedPtxVersion:
+      Fail<UnsupportedError>("to ", action, " on this GPU, warpkiln needs a driver for CUDA ",
+                             VersionText(CUDART_VERSION), " or later, but ", DescribeDriver());
+    default:
+      FailInternally(Concat("CUDA failed to ", action, ": ", cudaGetErrorString(status)));
+  }
+}
+
+void* DriverFunction(const char* name) {
+  constexpr int kAbiVersion = 12000;
+  void* function = nullptr;
+  CheckCuda(cudaGetDriverEntryPointByVersion(name, &function, kAbiVersion, cudaEnableDefault),
+            "load the driver");
+  if (!function) Fail<UnsupportedError>("the NVIDIA driver is too old: it lacks ", name);
+  return function;
 }
 
 }  // namespace warpkiln

@@ -1,11 +1,14 @@
 // Descriptors for the tensor memory accelerator (TMA) of sm_90 and later.
 #pragma once
 
-#include <cuda.h>
-
 #include <cstdint>
 
+#include "kernels/build_config.h"
 #include "kernels/common/matrix.h"
+
+#ifdef WARPKILN_CUDA
+#include <cuda.h>
+#endif
 
 namespace warpkiln {
 
@@ -33,8 +36,10 @@ inline bool TmaCanStore(const Matrix& matrix, int64_t cols) {
   return TmaCanAddress(matrix) && cols * SizeOf(matrix.dtype) % kTmaAlignment == 0;
 }
 
+#ifdef WARPKILN_CUDA
 // Outside rows x cols, loads give zeros and stores are dropped.
 CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box);
 CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box);
+#endif
 
 }  // namespace warpkiln

@@ -83,9 +83,7 @@ Plan<V> ChoosePlan(std::span<const V> table, const typename V::Problem& problem,
     }
   }
   std::vector<Plan<V>> plans = AllPlans(table, problem, device);
-  if (plans.empty()) {
-    Fail<UnsupportedError>("this build of warpkiln has no kernel for an sm_", device.arch, " GPU");
-  }
+  if (plans.empty()) FailForArch(device.ArchName());
   if (kernel.find(':') != kernel.npos) {
     std::erase_if(plans, [&](const Plan<V>& plan) { return plan.Label() != kernel; });
     if (plans.empty()) Fail<ValueError>("kernel '", kernel, "' names no schedule for this call");

@@ -14,7 +14,9 @@ namespace {
 constexpr int kMaxStagedTokens = 8;
 constexpr int kMaxStageBytes = 48 << 10;
 
-int RowBytes(const Problem& problem) { return problem.dstate * SizeOf(problem.state_dtype); }
+[[maybe_unused]] int RowBytes(const Problem& problem) {
+  return problem.dstate * SizeOf(problem.state_dtype);
+}
 
 // Four warps were the fastest, except that the longest rows need eight to share B and C enough.
 int BlockThreads(const Problem& problem) { return LanesPerRow(problem.dstate) == 32 ? 256 : 128; }

@@ -2,7 +2,7 @@
 
 #include "kernels/common/checks.h"
 #include "kernels/common/log.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 #include "kernels/ssu/plan.h"
 
 namespace warpkiln {
@@ -11,7 +11,7 @@ void SelectiveStateUpdate(const SelectiveStateUpdateArgs& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"state", args.state});
   if (args.out.numel() == 0) return;
-  const int device = args.state.device.index;
+  const Device device = args.state.device;
   const ssu::Operands op = ssu::MakeOperands(args);
   const auto [variant, schedule] = CachedPlan(
       ssu::Variants(), ssu::Describe(op, args.batch_invariant), FactsOf(device), args.kernel);

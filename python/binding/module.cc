@@ -7,6 +7,7 @@
 #include "kernels/common/log.h"
 #include "kernels/runtime/device_facts.h"
 #include "python/binding/ops.h"
+#include "python/binding/tensors.h"
 
 namespace py = pybind11;
 
@@ -30,10 +31,10 @@ void BindErrors(py::module_& module) {
 
 void BindDeviceFacts(py::module_& module) {
   py::class_<DeviceFacts>(module, "DeviceFacts", py::module_local())
-      .def(py::init<int, int, int, int, int, int>(), py::arg("arch"), py::arg("sm_count"),
+      .def(py::init<int, int, int, int, int, int, int>(), py::arg("arch"), py::arg("sm_count"),
            py::arg("shared_bytes_per_block"), py::arg("shared_bytes_per_sm"), py::arg("l2_bytes"),
-           py::arg("dram_gb_per_s"));
-  module.def("device_facts", &FactsOf);
+           py::arg("dram_gb_per_s"), py::arg("gfx") = 0);
+  module.def("device_facts", [](int index) { return FactsOf(GpuOfIndex(index)); });
 }
 
 }  // namespace

@@ -48,6 +48,12 @@ DType ToDType(DLDataType type) {
   return DType::kOther;
 }
 
+Device ToDevice(DLDevice device) {
+  if (device.device_type == kDLCPU) return {Device::Kind::kCpu, 0};
+  return {device.device_type == kDLROCM ? Device::Kind::kRocm : Device::Kind::kCuda,
+          device.device_id};
+}
+
 [[noreturn]] void FailForPlace(py::handle tensor, const char* name) {
   Fail<ValueError>(name, " is a ", py::str(tensor.attr("layout")).cast<std::string>(), " ",
                    Py_TYPE(tensor.ptr())->tp_name, " on ",
@@ -68,14 +74,13 @@ TensorView View(py::handle tensor, const char* name) {
     FailForPlace(tensor, name);
   }
   const DLDeviceType type = source.device.device_type;
-  if (type != kDLCUDA && type != kDLCPU) FailForPlace(tensor, name);
+  if (type != kDLCUDA && type != kDLROCM && type != kDLCPU) FailForPlace(tensor, name);
   if (source.ndim > Dims::kMaxRank) {
     Fail<ValueError>(name, " has ", source.ndim, " dimensions, expected at most ", Dims::kMaxRank);
   }
   return {static_cast<char*>(source.data) + source.byte_offset, ToDType(source.dtype),
           Dims(source.shape, source.ndim), Dims(source.strides, source.ndim),
-          type == kDLCPU ? Device{Device::Kind::kCpu, 0}
-                         : Device{Device::Kind::kCuda, source.device.device_id}};
+          ToDevice(source.device)};
 }
 
 std::optional<TensorView> OptionalView(py::handle tensor, const char* name) {
@@ -110,9 +115,15 @@ std::string_view KernelName(py::handle kernel) {
   return name;
 }
 
+Device GpuOfIndex(int index) {
+  const bool rocm = !py::module_::import("torch.version").attr("hip").is_none();
+  return {rocm ? Device::Kind::kRocm : Device::Kind::kCuda, index};
+}
+
 Stream CurrentStream(Device device) {
   Stream stream = nullptr;
-  if (GetTorch().exchange->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
+  const DLDeviceType type = device.kind == Device::Kind::kRocm ? kDLROCM : kDLCUDA;
+  if (GetTorch().exchange->current_work_stream(type, device.index, &stream) != 0) {
     throw py::error_already_set();
   }
   return stream;

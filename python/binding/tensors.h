@@ -24,6 +24,9 @@ int64_t Integer(py::handle value, const char* name);
 // The `kernel` argument: empty for None.
 std::string_view KernelName(py::handle kernel);
 
+// What torch calls cuda:index, which is an AMD GPU if torch is built for ROCm.
+Device GpuOfIndex(int index);
+
 // torch's current stream on a GPU.
 Stream CurrentStream(Device device);
 

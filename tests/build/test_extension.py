@@ -8,7 +8,7 @@ import pytest
 
 from tests.build.helpers import data, output
 
-ARCHS = _fixture.archs.split(",")
+ARCHS = [arch for arch in _fixture.archs.split(",") if arch.startswith("sm_")]
 
 
 def cuobjdump(option, file):

@@ -25,9 +25,11 @@ ARCHS = {
     "sm_121f": "12.9",
 }
 
-def checked_archs(names, source):
+# AMD's: MI300, MI350 and MI450.
+HIP_ARCHS = ["gfx942", "gfx950", "gfx1250"]
+
+def checked_archs(names, source, known = ARCHS.keys()):
     """Returns `names` once each, oldest first. An unknown name fails, and blames `source`."""
-    for name in names:
-        if name not in ARCHS:
-            fail("%s: unknown architecture %r. Known: %s" % (source, name, ", ".join(ARCHS)))
-    return [arch for arch in ARCHS if arch in names]
+    for name in [name for name in names if name not in known]:
+        fail("%s: unknown architecture %r. Known: %s" % (source, name, ", ".join(known)))
+    return [arch for arch in known if arch in names]

@@ -3,19 +3,23 @@
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//tools:flags.bzl", "FlagInfo")
-load(":archs.bzl", "checked_archs")
+load(":archs.bzl", "ARCHS", "HIP_ARCHS", "checked_archs")
 
 _HEADER = """\
 #pragma once
 
-// The value of --//kernels:archs, oldest first.
+// The value of --//kernels:archs, NVIDIA first and oldest first.
 #define WARPKILN_ARCHS "%s"
+
+// WARPKILN_CUDA and WARPKILN_HIP tell which vendors it names.
+%s
 """
 
 def _build_config_impl(ctx):
-    archs = checked_archs(ctx.attr.archs[FlagInfo].value, "--//kernels:archs")
+    archs = checked_archs(ctx.attr.archs[FlagInfo].value, "--//kernels:archs", ARCHS.keys() + HIP_ARCHS)
+    vendors = {"#define WARPKILN_" + ("CUDA" if arch in ARCHS else "HIP"): None for arch in archs}
     header = ctx.actions.declare_file(ctx.label.name + ".h")
-    ctx.actions.write(header, _HEADER % ",".join(archs))
+    ctx.actions.write(header, _HEADER % (",".join(archs), "\n".join(vendors.keys())))
     return [
         DefaultInfo(files = depset([header])),
         FlagInfo(value = archs),

@@ -4,6 +4,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//tools:flags.bzl", "FlagInfo")
+load("//tools:vendors.bzl", "if_cuda")
 load(":archs.bzl", "ARCHS", "checked_archs")
 load(":toolkit.bzl", "CudaToolkitInfo", "require_cuda")
 
@@ -19,10 +20,10 @@ _NVCC_OPTS = [
 
 def _archs(ctx):
     selected = ctx.attr._build_config[FlagInfo].value
-    suited = checked_archs(ctx.attr.archs, ctx.label) or selected
+    suited = checked_archs(ctx.attr.archs, ctx.label) or ARCHS
     archs = [arch for arch in selected if arch in suited]
-    toolkit = ctx.attr._toolkit[CudaToolkitInfo]
     for arch in archs:
+        toolkit = ctx.attr.toolkit[CudaToolkitInfo]
         remedy = "leave %s out of --//kernels:archs" % arch
         require_cuda(toolkit, ARCHS[arch], arch, remedy)
         require_cuda(toolkit, ctx.attr.min_cuda, ctx.label, remedy)
@@ -36,7 +37,7 @@ def _gencodes(archs, ptx):
     return flags
 
 def _compile(ctx, src, archs, context, cc_toolchain, features):
-    toolkit = ctx.attr._toolkit[CudaToolkitInfo]
+    toolkit = ctx.attr.toolkit[CudaToolkitInfo]
     name = src.short_path.removeprefix("../%s/" % ctx.label.repo_name).removeprefix(ctx.label.package + "/")
     obj = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, name))
 
@@ -83,7 +84,8 @@ def _cuda_library_impl(ctx):
     )
     common = dict(name = ctx.label.name, actions = ctx.actions, cc_toolchain = cc_toolchain, feature_configuration = features)
     deps = [dep[CcInfo] for dep in ctx.attr.deps + [ctx.attr._build_config]]
-    deps.append(ctx.attr._toolkit[CudaToolkitInfo].runtime)
+    if ctx.attr.toolkit:
+        deps.append(ctx.attr.toolkit[CudaToolkitInfo].runtime)
 
     # With no sources, this only works out the headers and include paths as cc_library would.
     context, _ = cc_common.compile(
@@ -107,9 +109,8 @@ def _cuda_library_impl(ctx):
     )
     return [DefaultInfo(files = objects), CcInfo(compilation_context = context, linking_context = linking_context)]
 
-cuda_library = rule(
+_cuda_library = rule(
     _cuda_library_impl,
-    doc = "A static library for cc_library and its like. As `data`, it gives its object files.",
     attrs = {
         "alwayslink": attr.bool(doc = "Link the objects even if nothing refers to them."),
         "archs": attr.string_list(doc = "The architectures that it suits. Omitted: all."),
@@ -121,11 +122,21 @@ cuda_library = rule(
         "min_cuda": attr.string(default = "12.0", doc = "The oldest toolkit that has its features."),
         "ptx": attr.bool(doc = "Also embed PTX of its oldest selected architecture, for later chips."),
         "srcs": attr.label_list(allow_files = [".cu", ".cuh", ".h"]),
+        "toolkit": attr.label(providers = [CudaToolkitInfo]),
         "_build_config": attr.label(default = "//kernels:build_config"),
         "_nvcc_opt": attr.label(default = "//kernels:nvcc_opt"),
-        "_toolkit": attr.label(default = "//third_party/cuda:toolkit", providers = [CudaToolkitInfo]),
     },
     fragments = ["cpp"],
     provides = [CcInfo],
     toolchains = use_cc_toolchain(),
 )
+
+def cuda_library(name, deps = [], **kwargs):
+    """A static library for cc_library and its like. As `data`, it gives its object files."""
+    _cuda_library(
+        name = name,
+        toolkit = if_cuda(Label("//third_party/cuda:toolkit"), None),
+        # So that a build for AMD alone fetches nothing of NVIDIA's. A select cannot be nested.
+        deps = if_cuda(deps, []) if type(deps) == "list" else deps,
+        **kwargs
+    )

@@ -3,7 +3,7 @@
 #include "kernels/device/convert.cuh"
 #include "kernels/device/grid.cuh"
 #include "kernels/fp8_gemm/simt/simt.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::fp8_gemm {
 

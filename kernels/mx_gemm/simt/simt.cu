@@ -3,7 +3,7 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/mx_gemm/simt/simt.h"
 #include "kernels/quantize/mx_codes.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::mx_gemm {
 

@@ -3,7 +3,7 @@
 // its rows. That repeats work which the other kernels share, so it suits one token, and short rows
 // like Mamba-1's, where there is little to share.
 #include "kernels/device/grid.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 #include "kernels/ssu/fragment.cuh"
 #include "kernels/ssu/launch.h"
 

@@ -2,7 +2,7 @@
 // touches only its own columns, so there are no barriers.
 #include "kernels/device/activation.cuh"
 #include "kernels/device/grid.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 #include "kernels/ssu/launch.h"
 #include "kernels/ssu/sequence.cuh"
 
@@ -111,7 +111,7 @@ class Row {
 };
 
 __global__ void AnyStrides(const __grid_constant__ Params params) {
-  extern __shared__ float rows[];
+  float* const rows = DynamicShared<float>();
   const Operands& op = params.op;
   const Tile tile = params.tiling.Locate(op, blockIdx.x);
   AwaitPreviousKernel();

@@ -1,7 +1,7 @@
 // The state goes straight from global memory to registers, stays there for all of a sequence's
 // tokens, and goes straight back. Every mode of the op runs here.
 #include "kernels/device/grid.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 #include "kernels/ssu/fragment.cuh"
 #include "kernels/ssu/launch.h"
 
@@ -43,15 +43,14 @@ struct Rates {
 template <class State, int kRows, bool kDecayPerHead, bool kAllModes>
 __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
     Tiled(const __grid_constant__ Params params) {
-  extern __shared__ Packet shared[];
   using Part = Fragment<State, kRows>;
   const Operands& op = params.op;
   const StageLayout& layout = params.layout;
   const Tile tile = params.tiling.Locate(op, blockIdx.x);
   Part part(threadIdx.x, layout.lane_bits, op.dstate, tile.rows);
   const uint32_t row = tile.first_row + part.row;
-  const typename Part::template Stage<kDecayPerHead> stage(
-      op, layout, tile, reinterpret_cast<char*>(shared), blockDim.x);
+  const typename Part::template Stage<kDecayPerHead> stage(op, layout, tile, DynamicShared<char>(),
+                                                           blockDim.x);
 
   const int guess = SourceSlot(op, GuessSource(op, tile.sequence));
   if (params.prefetch && threadIdx.x == 0) PrefetchState(op, tile, guess);
