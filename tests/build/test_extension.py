@@ -17,7 +17,8 @@ def cuobjdump(option, file):
 
 def test_a_library_without_archs_has_code_for_each_selected_one():
     cubins = re.findall(r"\.(sm_\d+)[af]?\.cubin", cuobjdump("--list-elf", data("PORTABLE")))
-    assert sorted(cubins) == sorted(arch.rstrip("af") for arch in ARCHS)
+    expected = [arch.rstrip("af") for arch in ARCHS if arch != "sm_89" or "sm_80" not in ARCHS]
+    assert sorted(cubins) == sorted(expected)
 
 
 def test_ptx_is_for_the_oldest_arch_and_has_no_suffix():

@@ -11,6 +11,7 @@ from runfiles import runfiles
 from warpkiln import _C
 
 ARCHS = [int(arch) for arch in re.findall(r"sm_(\d+)", _C.ARCHS)]
+ARCHS = [arch for arch in ARCHS if arch != 89 or 80 not in ARCHS]  # sm_80's code serves both.
 SUITED = {
     "direct": ARCHS,
     "tiled": ARCHS,

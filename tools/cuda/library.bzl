@@ -22,6 +22,9 @@ def _archs(ctx):
     selected = ctx.attr._build_config[FlagInfo].value
     suited = checked_archs(ctx.attr.archs, ctx.label) or ARCHS
     archs = [arch for arch in selected if arch in suited]
+    if not ctx.attr.archs and "sm_80" in archs:
+        # sm_80's code runs there too, so only a library that asks for sm_89 pays for it.
+        archs = [arch for arch in archs if arch != "sm_89"]
     for arch in archs:
         toolkit = ctx.attr.toolkit[CudaToolkitInfo]
         remedy = "leave %s out of --//kernels:archs" % arch
@@ -113,7 +116,7 @@ _cuda_library = rule(
     _cuda_library_impl,
     attrs = {
         "alwayslink": attr.bool(doc = "Link the objects even if nothing refers to them."),
-        "archs": attr.string_list(doc = "The architectures that it suits. Omitted: all."),
+        "archs": attr.string_list(doc = "The architectures that it suits. Omitted: all, but sm_80 stands for sm_89."),
         "copts": attr.string_list(doc = "Options for nvcc."),
         "defines": attr.string_list(doc = "For it and its dependents, if any of its archs is selected."),
         "deps": attr.label_list(providers = [CcInfo]),

@@ -38,6 +38,7 @@ def cuda_analysis_test(archs, fast = False, toolkit = "@cuda//:toolkit"):
         },
     )
 
+ada_test = cuda_analysis_test(["sm_80", "sm_89"])
 ampere_test = cuda_analysis_test(["sm_80"])
 fast_test = cuda_analysis_test(["sm_90a"], fast = True)
 mixed_test = cuda_analysis_test(["sm_103a", "sm_90a", "sm_100a"])
