@@ -11,6 +11,7 @@ from warpkiln.bench import (
     _causal_conv1d,
     _fp8_gemm,
     _fp8_grouped_gemm,
+    _gemm,
     _mx_gemm,
     _quantize_fp8,
     _report,
@@ -22,6 +23,7 @@ from warpkiln.bench._timing import measure
 SUITES = {
     "fp8_gemm": _fp8_gemm.SUITE,
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
+    "gemm": _gemm.SUITE,
     "mx_gemm": _mx_gemm.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
     "selective_state_update": _ssu.SUITE,
