@@ -2,6 +2,7 @@
 
 #include "kernels/common/checks.h"
 #include "kernels/common/log.h"
+#include "kernels/gemm/cuinfer/cuinfer.h"
 #include "kernels/gemm/plan.h"
 #include "kernels/gemm/staging.h"
 #include "kernels/runtime/launch.h"
@@ -36,6 +37,7 @@ struct Call {
 
 void Gemm(const GemmArgs& args, Stream stream) {
   if (!Admit(args)) return;
+  if (gemm::cuinfer::IsChosen(args)) return gemm::cuinfer::Run(args, stream);
   const Call call(args);
   const auto& [variant, schedule] = call.plan;
   Arena arena(Acquire(args.workspace, call.workspace_bytes));
@@ -49,7 +51,7 @@ void Gemm(const GemmArgs& args, Stream stream) {
 }
 
 size_t GemmWorkspaceBytes(const GemmArgs& args) {
-  return Admit(args) ? Call(args).workspace_bytes : 0;
+  return Admit(args) && !gemm::cuinfer::IsChosen(args) ? Call(args).workspace_bytes : 0;
 }
 
 std::vector<std::string> GemmKernels() { return VariantNames(gemm::Variants()); }

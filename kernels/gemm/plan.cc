@@ -10,6 +10,10 @@ std::span<const Variant> Variants() {
   static const std::vector<Variant> table = [] {
     std::vector<Variant> rows;
     rows.push_back(SimtVariant());
+    rows.push_back(
+        {.name = kCuinfer, .refusal = [](const Problem&, const DeviceFacts&) -> const char* {
+           return "it needs an Iluvatar GPU";
+         }});
     return rows;
   }();
   return table;

@@ -8,6 +8,9 @@
 
 namespace warpkiln::gemm {
 
+// The row of Iluvatar's library. Its GPUs have no device facts, so it is chosen before planning.
+inline constexpr char kCuinfer[] = "cuinfer";
+
 std::span<const Variant> Variants();
 
 // `args` is valid, and its output is not empty.

@@ -2,6 +2,8 @@
 
 #include <pybind11/stl.h>
 
+#include "kernels/gemm/cuinfer/cuinfer.h"
+#include "kernels/gemm/cuinfer/library.h"
 #include "kernels/gemm/plan.h"
 #include "python/binding/ops.h"
 #include "python/binding/tensors.h"
@@ -43,6 +45,9 @@ std::vector<std::pair<std::string, float>> Plans(const DeviceFacts& device, py::
 }  // namespace
 
 void BindGemm(py::module_& module) {
+  py::register_local_exception<gemm::cuinfer::LayoutError>(module, "CuinferLayoutError",
+                                                           PyExc_ValueError);
+  module.def("cuinfer_load_error", &gemm::cuinfer::LoadError);
   module.def("gemm", &Multiply);
   module.def("gemm_kernels", &GemmKernels);
   module.def("gemm_plans", &Plans);

@@ -38,6 +38,8 @@ def _print_evidence() -> None:
     for family, chips in _evidence.FAMILIES.items():
         built = [arch for arch in _C.ARCHS.split(",") if _evidence.family_of(arch) == family]
         state = f"built for {', '.join(built)}" if built else "no code of its own in this build"
+        if family == "Iluvatar":
+            state = _C.cuinfer_load_error() or "libcuinfer.so has loaded, and serves gemm"
         print(f"{', '.join(chips)}: {state}")
         for row in _evidence.ROWS:
             if row.family == family:

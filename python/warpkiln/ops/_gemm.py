@@ -1,5 +1,7 @@
 """The 16-bit matrix product."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,9 +18,31 @@ def _on_cpu(
     out.copy_(reference.gemm(a, b, trans_b=trans_b, acc=acc, out_dtype=out.dtype))
 
 
+def _through_dense_copies(
+    a: Tensor, b: Tensor, trans_b: bool, acc: Tensor | None, out: Tensor, kernel: str | None
+) -> None:
+    """Our copy kernel cannot run on Iluvatar's GPUs, so torch makes what cuinfer needs."""
+    with torch.no_grad():
+        result = out.new_zeros(out.shape) if acc is None else out.new_empty(out.shape).copy_(acc)
+        if a.shape[-1]:
+            is_dense = b.is_contiguous() or b.mT.is_contiguous()
+            _C.gemm(
+                a.contiguous(), b if is_dense else b.contiguous(), trans_b, result, result, kernel
+            )
+        out.copy_(result)
+
+
+def _binding(*args: Any) -> bool:
+    try:
+        return _C.gemm(*args)
+    except _C.CuinferLayoutError:
+        _through_dense_copies(*args)
+        return True
+
+
 _gemm = define_op(
     "gemm(Tensor a, Tensor b, bool trans_b, Tensor? acc, Tensor(a!) out, str? kernel) -> ()",
-    _C.gemm,
+    _binding,
     _on_cpu,
 )
 

@@ -1,0 +1,20 @@
+// The product on Iluvatar's GPUs. They pass for CUDA devices, but no code of NVIDIA's runs there,
+// so this path asks for no device facts and launches no kernel of ours, not even a copy.
+#pragma once
+
+#include "kernels/gemm/gemm.h"
+
+namespace warpkiln::gemm::cuinfer {
+
+// The call is valid, but cuinfer can serve it only from dense copies, with `acc` as `out`.
+struct LayoutError : ValueError {
+  using ValueError::ValueError;
+};
+
+// Whether the call names this back end, or names none while the library loads.
+bool IsChosen(const GemmArgs& args);
+
+// `args` is valid, and its output is not empty.
+void Run(const GemmArgs& args, Stream stream);
+
+}  // namespace warpkiln::gemm::cuinfer
