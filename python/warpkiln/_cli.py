@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from warpkiln import _info
 from warpkiln._C import UnsupportedError
+from warpkiln._check import command as check
 from warpkiln._demo import command as demo
 from warpkiln._usage import UsageError
 from warpkiln.bench import _command as bench
 
 # Each module has `add_arguments(parser)` and `run(arguments)`, and its docstring is its help.
-_COMMANDS = {"info": _info, "demo": demo, "bench": bench}
+_COMMANDS = {"info": _info, "demo": demo, "check": check, "bench": bench}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

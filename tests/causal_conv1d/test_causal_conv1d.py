@@ -7,6 +7,7 @@ from torch.nn.functional import conv1d, pad, silu
 import warpkiln as wk
 from tests.support.devices import DEVICES
 from tests.support.tensors import LAYOUTS, assert_within, guarded, placed
+from warpkiln._check import mamba_bounds
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -27,16 +28,9 @@ def make_call(device, width=4, length=3, tokens=(), dtype=torch.float32, dim=200
 
 def check(call):
     """The state must be exact, and each output within the bound of docs/state-update.md."""
-    x, state = call["x"], call["conv_state"].clone()
-    wide = {"conv_state": state, "out": torch.empty_like(x, dtype=torch.float64)}
-    sizes = {n: call[n].abs() for n in ("x", "conv_state", "weight", "bias") if call[n] is not None}
-    sizes |= {"activation": None, "out": wide["out"].clone()}
-    want = wk.reference.causal_conv1d_update(**call | wide)
-    magnitude = wk.reference.causal_conv1d_update(**call | sizes)
-    got, info = wk.causal_conv1d_update(**call), torch.finfo(x.dtype)
-    bound = (2 * call["weight"].shape[1] + 8) * 2.0**-24 * magnitude
-    bound += (want.abs() + bound).clamp(min=info.tiny) * info.eps / 2
-    assert got.dtype == x.dtype
+    want, bound, state = mamba_bounds.convolution(call)
+    got = wk.causal_conv1d_update(**call)
+    assert got.dtype == call["x"].dtype
     assert_within(got, want, bound)
     assert torch.equal(call["conv_state"], state)
     return got

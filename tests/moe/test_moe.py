@@ -5,8 +5,9 @@ import torch
 
 import warpkiln as wk
 from tests.support.devices import DEVICES
-from tests.support.tensors import LAYOUTS, assert_same_bits, assert_within, guarded, placed
+from tests.support.tensors import LAYOUTS, assert_same_bits, guarded, placed
 from warpkiln import reference
+from warpkiln._check.bounds import assert_expert_layer
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -46,15 +47,10 @@ def layer(
 
 
 def check(call):
-    """An intermediate value next to a tie may round the other way, and so move a whole output row
-    a little. Each element is held to a share of its row's root mean square."""
     out = guarded(call["x"].shape, call["x"].dtype, call["x"].device)
     wk.moe(**call, out=out.tensor)
     exact = reference.moe(**call, out_dtype=torch.float64)
-    rms = exact.square().mean(-1, keepdim=True).sqrt()
-    share = 2**-3 if call["format"] == "fp8" else 2**-5
-    assert_within(out.tensor, exact, share * rms + 2**-8 * exact.abs())
-    assert (out.tensor - exact).norm() <= share / 8 * exact.norm()
+    assert_expert_layer(out.tensor, exact, call["format"])
     out.assert_bands_intact()
     return out.tensor
 

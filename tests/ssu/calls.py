@@ -7,12 +7,12 @@ import torch
 
 import warpkiln as wk
 from tests.support.tensors import guarded, placed
-from warpkiln import _C, reference
+from warpkiln import _C
+from warpkiln._check.mamba_bounds import STORED as STORED
+from warpkiln._check.mamba_bounds import WRITTEN, bounds, decoded, exact
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 STATE_DTYPES = [*FLOATS, torch.int16]
-STORED = {"state": "state_scale", "intermediate_states_buffer": "intermediate_state_scales"}
-WRITTEN = ["out", *STORED, *STORED.values()]
 
 
 class Shape(NamedTuple):
@@ -125,82 +125,6 @@ def run_each_plan(call):
         call["out"].fill_(math.nan)
         wk.selective_state_update(**call, kernel=kernel)
         yield kernel
-
-
-def decoded(call, name):
-    """A stored state's values in float64."""
-    values, scale = call[name].to(torch.float64, copy=True), call.get(STORED[name])
-    return values if scale is None else values * scale.reshape(*values.shape[:-1], 1)
-
-
-def exact(call, *, magnitudes=False):
-    """What the call writes, in float64 and with no rounding at all.
-
-    With `magnitudes`, every term counts as positive. Rounding errors are relative to that.
-    """
-    skipped = {"rand_seed", "batch_invariant", *STORED.values()}
-    wide = {name: value for name, value in call.items() if name not in skipped}
-    wide.update({name: decoded(call, name) for name in STORED if name in call})
-    wide["out"] = torch.empty_like(call["out"], dtype=torch.float64)
-    if magnitudes:
-        wide.update(
-            {name: wide[name].abs() for name in ["x", "B", "C", "D", *STORED] if name in wide}
-        )
-    reference.selective_state_update(**wide)
-    return {
-        name: wide[name].abs() if magnitudes else wide[name] for name in WRITTEN if name in wide
-    }
-
-
-def relative_bound(call):
-    """The bound of docs/state-update.md on float32's errors, as a share of the magnitudes."""
-
-    def largest(tensor):
-        return tensor.abs().max().item() if tensor.numel() else 0
-
-    x, dstate = call["x"], call["state"].shape[-1]
-    tokens = x.shape[1] if x.dim() == 4 else 1
-    if "cu_seqlens" in call:
-        tokens = len(x)
-    raw = call["dt"].double() + call.get("dt_bias", 0)
-    step = torch.nn.functional.softplus(raw) if call.get("dt_softplus") else raw
-    exponent = largest(step) * largest(call["A"])
-    per_token = (1 + exponent) * (16 + 3 * largest(raw))
-    gate = 8 + 2 * largest(call["z"]) if "z" in call else 0
-    return (dstate + tokens * per_token + gate) * 2.0**-24
-
-
-def rounding_bound(values, dtype, stochastic=False):
-    """The most that storing `values` as `dtype` moves each."""
-    if dtype == torch.int16:
-        return torch.nn.functional.pad(values, (0, 1)).amax(-1, keepdim=True) * (0.51 / 32767)
-    info = torch.finfo(dtype)
-    return values.clamp(min=info.tiny) * info.eps * (1 if stochastic else 0.5)
-
-
-def bounds(call, want):
-    """For each element that the call may write, how far it may be from `want`."""
-    magnitude, share = exact(call, magnitudes=True), relative_bound(call)
-    state_dtype, stochastic = call["state"].dtype, "rand_seed" in call
-    errors = {name: share * value for name, value in magnitude.items()}
-    if "retrieve_parent_token" in call:
-        # Each step back to a parent reads a rounded state, whose error then decays like a state.
-        history = magnitude["intermediate_states_buffer"]
-        worst = rounding_bound(history.amax((0, 1)), state_dtype, stochastic) * history.shape[1]
-        errors = {name: error + worst for name, error in errors.items() if name != "out"}
-        gate = call["z"].double().abs() if "z" in call else 1
-        projection = call["C"].double().abs().sum(-1).amax()
-        errors["out"] = share * magnitude["out"] + worst.amax(-1) * projection * gate
-    for name, error in errors.items():
-        size = want[name].abs() + error
-        if name == "out":
-            errors[name] = (error + rounding_bound(size, call["out"].dtype)) * (
-                magnitude[name] != 0
-            )
-        else:
-            written = (want[name] != decoded(call, name)).any(-1, keepdim=True)
-            errors[name] = (error + rounding_bound(size, state_dtype, stochastic)) * written
-    return errors
 
 
 def check(call, **layouts):

@@ -1,0 +1,75 @@
+"""`warpkiln check`: that it passes good kernels, fails bad ones, and survives the worst."""
+
+import sys
+
+import pytest
+import torch
+
+import warpkiln as wk
+from warpkiln import _evidence
+from warpkiln._check import supervisor
+from warpkiln._check.supervisor import FAILED, PASSED, SKIPPED, supervise
+from warpkiln._check.worker import run_job
+from warpkiln._cli import main
+
+torch.set_num_threads(1)  # On problems this small, more only spin.
+
+# It loads the supervisor's file alone, since importing the package takes seconds.
+WORKER = f"""
+import os, runpy, sys, time
+Outcome = runpy.run_path({supervisor.__file__!r})["Outcome"]
+for job in sys.argv[1:]:
+    print("noise", end="", flush=True)
+    if job == "abort": os.abort()
+    if job == "hang": time.sleep(600)
+    Outcome(job, str(os.getpid())).announce()
+"""
+
+
+def test_a_crash_or_a_hang_loses_one_job():
+    jobs = [PASSED, "abort", PASSED, "hang", SKIPPED, FAILED, PASSED]
+    outcomes = list(supervise([sys.executable, "-c", WORKER], jobs, timeout=5))
+    assert [o.status for o in outcomes] == [PASSED, FAILED, PASSED, FAILED, SKIPPED, FAILED, PASSED]
+    assert outcomes[1].detail == "the process ended with status -6; noise"
+    assert outcomes[3].detail == "it hung: no result in 5 s"
+    assert outcomes[4].detail == outcomes[5].detail != outcomes[6].detail
+
+
+@pytest.mark.parametrize("op", _evidence.OPS)
+def test_one_wrong_element_fails(op, monkeypatch):
+    assert run_job(f"{op}:", "cpu").status == PASSED
+    function = getattr(wk, op)
+
+    def spoiled(**call):
+        result = function(**call)
+        last = result[-1] if isinstance(result, tuple) else result
+        last[(0,) * last.dim()] += 2
+        return result
+
+    monkeypatch.setattr(wk, op, spoiled)
+    outcome = run_job(f"{op}:", "cpu")
+    assert outcome.status == FAILED
+    assert "AssertionError: 1 of " in outcome.detail
+
+
+def test_a_refusal_is_no_failure():
+    assert run_job("gemm:simt", "cpu") == (SKIPPED, "a is on cpu, expected a GPU")
+
+
+def test_the_report(capsys):
+    assert main(["check", "moe", "--device", "cpu"]) == 0
+    report = capsys.readouterr().out
+    assert f"torch {torch.__version__}" in report
+    assert "| moe | (default) | passed | 3 of 3 cases served |\n\n1 passed, 0 failed" in report
+
+
+@pytest.mark.parametrize("arguments", ["matmul", "--device cuda:99"])
+def test_bad_arguments(arguments, capsys):
+    assert main(["check", *arguments.split()]) == 1
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_every_kernel_passes(capsys):
+    assert main(["check"]) == 0
+    assert "| gemm | simt | passed |" in capsys.readouterr().out
