@@ -45,6 +45,9 @@ ROWS = [
     Row("sm_100", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
     Row("sm_120", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
     Row("sm_120", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
+    Row(
+        "Iluvatar", GEMM, "cuinfer, in float16", "run in a model of the library, never on hardware"
+    ),
 ]
 
 
