@@ -15,7 +15,8 @@ import nox
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "tools"))
 
-from bootstrap import conda  # noqa: E402
+from bootstrap import conda, pypi  # noqa: E402
+from bootstrap.cache import install_once  # noqa: E402
 from bootstrap.venvs import shared_venv  # noqa: E402
 from release.audit import audit  # noqa: E402
 from release.checkout import Workspace  # noqa: E402
@@ -152,6 +153,33 @@ def downstream(session: nox.Session) -> None:
                     session.error(f"building C++ fetched {fetched[0].name}")
             test("//python/...")
             test("--config=own_libraries", "//own_libraries:test")
+
+
+@nox.session
+def servers(session: nox.Session) -> None:
+    """Test the wheel's plug-ins inside vLLM and SGLang, on the CPU. It takes Bazel options."""
+    python, tests = torch_python(), ROOT / "tests/integrations/servers"
+    query = "import sys; print('cp%d%d' % sys.version_info[:2])"
+    tag = subprocess.check_output([python, "-c", query], text=True).strip()
+
+    def install(folder: str | Path, *what: str | Path) -> None:
+        options = ["--no-deps", "--no-compile", "--only-binary=:all:", "--target"]
+        pypi.pip("install", *options, folder, *what, python=python)
+
+    pins = tests / "requirements.txt"
+    with reporting_failures(session), tempfile.TemporaryDirectory() as site:
+        packages = install_once(
+            "servers", [tag, pins.read_text()], lambda p: install(p, "-r", pins)
+        )
+        install(site, *Workspace().build([f"//:wheel_{tag}"], session.posargs))
+        env = {
+            "PYTHONPATH": os.pathsep.join([site, str(packages)]),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            "VLLM_TARGET_DEVICE": "cpu",
+        }
+        for test in sorted(tests.glob("test_*.py")):  # The servers do not share a process.
+            session.run(python, "-m", "pytest", "-q", "--disable-warnings", test, env=env)
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""The state update by FlashInfer's and mamba_ssm's conventions, from our modules and from theirs."""
+"""The state update by FlashInfer's and mamba_ssm's conventions, on our side and on theirs."""
 
 import pytest
 import torch

@@ -1,0 +1,30 @@
+"""vLLM's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`."""
+
+import logging
+
+from warpkiln.integrations._servers import setting
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """The `vllm.general_plugins` entry point. It touches no GPU, since vLLM may still fork."""
+    if setting() == "0":
+        return
+    try:
+        from vllm.model_executor.kernels.linear import (
+            _POSSIBLE_FP8_BLOCK_KERNELS,
+            register_linear_kernel,
+        )
+        from vllm.platforms import PlatformEnum
+
+        from warpkiln.integrations._vllm_kernel import WarpkilnFp8BlockScaledMMKernel as kernel
+    except ImportError as error:
+        # Having us installed must not stop another release of vLLM from starting.
+        logging.getLogger("vllm.warpkiln").warning("warpkiln does not fit this vLLM: %s", error)
+        return
+    for platform in (PlatformEnum.CUDA, PlatformEnum.CPU):
+        if kernel not in _POSSIBLE_FP8_BLOCK_KERNELS.get(platform, ()):
+            register_linear_kernel(kernel, platform, "fp8_block")
+            # That puts it last, and vLLM takes the first that serves.
+            _POSSIBLE_FP8_BLOCK_KERNELS[platform].sort(key=lambda other: other is not kernel)
