@@ -7,6 +7,10 @@
 #include "kernels/fp8_gemm/sm90/variants.h"
 #endif
 
+#ifdef WARPKILN_FP8_GEMM_AMD
+#include "kernels/fp8_gemm/amd/variants.h"
+#endif
+
 namespace warpkiln::fp8_gemm {
 namespace {
 
@@ -23,6 +27,9 @@ std::span<const Variant> Variants() {
 #ifdef WARPKILN_FP8_GEMM_SM90
     AddStreamVariants(rows);
     AddTileVariants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_AMD
+    AddAmdVariants(rows);
 #endif
     rows.push_back(SimtVariant());
     return rows;

@@ -4,11 +4,18 @@
 
 #include "kernels/gemm/simt/simt.h"
 
+#ifdef WARPKILN_GEMM_AMD
+#include "kernels/gemm/amd/variants.h"
+#endif
+
 namespace warpkiln::gemm {
 
 std::span<const Variant> Variants() {
   static const std::vector<Variant> table = [] {
     std::vector<Variant> rows;
+#ifdef WARPKILN_GEMM_AMD
+    AddAmdVariants(rows);
+#endif
     rows.push_back(SimtVariant());
     rows.push_back(
         {.name = kCuinfer, .refusal = [](const Problem&, const DeviceFacts&) -> const char* {

@@ -1,5 +1,6 @@
 #include "kernels/mx_gemm/plan.h"
 
+#include "kernels/mx_gemm/amd/variants.h"
 #include "kernels/mx_gemm/simt/simt.h"
 #include "kernels/runtime/tensor_map.h"
 
@@ -14,6 +15,12 @@ std::span<const Variant> Variants() {
     std::vector<Variant> rows;
 #ifdef WARPKILN_MX_GEMM_SM90
     AddHopperVariants(rows);
+#endif
+#ifdef WARPKILN_MX_GEMM_AMD_SCALED
+    rows.push_back(AmdScaledVariant());
+#endif
+#ifdef WARPKILN_MX_GEMM_AMD_DECODING
+    rows.push_back(AmdDecodingVariant());
 #endif
     rows.push_back(SimtVariant());
     return rows;

@@ -51,7 +51,7 @@ def test_fp8_gemm_main_loops_do_not_spill(code, family):
 
 def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "mx_gemm12HopperKernel" in name}
-    assert len(found) == 3 * (len(wk.kernels("mx_gemm")) - 1)  # Each format; all but simt.
+    assert len(found) == 3 * sum("sm90" in name for name in wk.kernels("mx_gemm"))  # Each format.
     for name, text in found.items():
         assert "UTMALDG" in text, name
         products = re.findall(r"HGMMA\S* R\d+, (\w+)", text)

@@ -3,6 +3,7 @@
 #include "kernels/device/convert.cuh"
 #include "kernels/device/grid.cuh"
 #include "kernels/fp8_gemm/simt/simt.h"
+#include "kernels/matmul/rows_of.cuh"
 #include "kernels/runtime/launch.h"
 
 namespace warpkiln::fp8_gemm {
@@ -37,7 +38,7 @@ __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ O
   const int col = threadIdx.x % (kTile / kPerThread) * kPerThread;
   AwaitPreviousKernel();
   if (tile_m >= p.row_tiles.count()) return;
-  const auto [expert, tile_row, end_row] = p.row_tiles[tile_m];
+  const auto [expert, tile_row, end_row] = RowsOf(p.row_tiles, tile_m);
 
   float sum[kPerThread][kPerThread] = {};
   for (int block = 0; block < p.k_blocks; ++block) {

@@ -1,6 +1,7 @@
 // A block multiplies a tile of 16 rows and 128 columns in float32, a column a thread. It reads the
 // weights as single bytes, so no stride or alignment is a problem.
 #include "kernels/device/grid.cuh"
+#include "kernels/matmul/rows_of.cuh"
 #include "kernels/mx_gemm/simt/simt.h"
 #include "kernels/quantize/mx_codes.cuh"
 #include "kernels/runtime/launch.h"
@@ -33,7 +34,7 @@ __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ O
   const int col = blockIdx.x % tiles_n * kThreads + threadIdx.x, b_row = min(col, problem.n - 1);
   AwaitPreviousKernel();
   if (tile_m >= op.row_tiles.count()) return;
-  const auto [expert, first_row, end_row] = op.row_tiles[tile_m];
+  const auto [expert, first_row, end_row] = RowsOf(op.row_tiles, tile_m);
   const Matrix b = op.b[expert], b_scale = op.b_scale[expert];
 
   float sum[kTileRows] = {};

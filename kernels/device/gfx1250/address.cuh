@@ -1,0 +1,17 @@
+// Pointers as the copy and barrier instructions take them.
+#pragma once
+
+#include <cstdint>
+
+namespace warpkiln::gfx1250 {
+
+template <class T>
+using InGlobal = __attribute__((address_space(1))) T*;
+template <class T>
+using InLds = __attribute__((address_space(3))) T*;
+
+__device__ __forceinline__ uint32_t LdsAddress(const void* pointer) {
+  return uint32_t(uintptr_t(InLds<const char>(pointer)));
+}
+
+}  // namespace warpkiln::gfx1250
