@@ -39,11 +39,11 @@ def main() -> int:
         tests = subprocess.call([ROOT / "tools/bazel", "test", *options, "//tests/..."], cwd=ROOT)
         counts = count_cases(Path(events.name))
     nox = shared_venv("tools", ROOT / "tools/requirements.txt") / "bin/nox"
-    lint = subprocess.call([nox, "--session", "lint"], cwd=ROOT)
-    if tests and not counts["failed"]:
-        counts["failed"] = 1  # A test that does not build leaves no report.
+    sessions = subprocess.call([nox, "--session", "lint", "install", "downstream"], cwd=ROOT)
+    if (tests or sessions) and not counts["failed"]:
+        counts["failed"] = 1  # A session, or a test that does not build, leaves no report.
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
-    return tests or lint
+    return tests or sessions
 
 
 if __name__ == "__main__":

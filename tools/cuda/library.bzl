@@ -3,6 +3,7 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load("//tools:abi.bzl", "abi_opts")
 load("//tools:flags.bzl", "FlagInfo")
 load("//tools:vendors.bzl", "if_cuda")
 load(":archs.bzl", "ARCHS", "checked_archs")
@@ -53,6 +54,7 @@ def _compile(ctx, src, archs, context, cc_toolchain, features):
     args.add("-ccbin", cc_common.get_tool_for_action(feature_configuration = features, action_name = "c++-compile"))
     if cc_toolchain.sysroot:
         args.add("-Xcompiler=--sysroot=" + cc_toolchain.sysroot)
+    args.add_all(abi_opts(ctx, cc_toolchain, features), format_each = "-Xcompiler=%s")
     if cc_toolchain.compiler == "gcc":
         # Otherwise gcc follows the sandbox's links, and finds its headers by absolute path.
         args.add("-Xcompiler=-no-canonical-prefixes,-fno-canonical-system-headers")

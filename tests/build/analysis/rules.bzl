@@ -15,7 +15,7 @@ def _analysis_test_impl(ctx):
     problems += ["did not expect %r" % text for text in ctx.attr.lacks if text in seen]
     return [AnalysisTestResultInfo(success = not problems, message = "\n".join(problems + ["in:", seen]))]
 
-def cuda_analysis_test(archs, fast = False, toolkit = "@cuda//:toolkit"):
+def cuda_analysis_test(archs, fast = False, toolkit = "//third_party/cuda:pinned", cuda = "13.0", cxxopt = []):
     """Returns a test rule that analyses its `target` under these flags.
 
     `has` and `lacks` are looked for in a text that holds the target's nvcc commands and a line
@@ -23,10 +23,12 @@ def cuda_analysis_test(archs, fast = False, toolkit = "@cuda//:toolkit"):
     """
     flags = analysis_test_transition(settings = {
         "//command_line_option:allow_analysis_failures": "True",
+        "//command_line_option:cxxopt": cxxopt,
         "//kernels:archs": archs,
         "//kernels:fast": fast,
         "//kernels:nvcc_opt": [],
         "//third_party/cuda:toolkit": Label(toolkit),
+        "//third_party/cuda:version": cuda,
     })
     return rule(
         _analysis_test_impl,
@@ -40,6 +42,8 @@ def cuda_analysis_test(archs, fast = False, toolkit = "@cuda//:toolkit"):
 
 ada_test = cuda_analysis_test(["sm_80", "sm_89"])
 ampere_test = cuda_analysis_test(["sm_80"])
+cxxopt_test = cuda_analysis_test(["sm_90a"], cxxopt = ["-D_GLIBCXX_USE_CXX11_ABI=0", "-Wshadow", "-isystem", "libcxx"])
+cuda12_test = cuda_analysis_test(["sm_90a"], cuda = "12.9")
 fast_test = cuda_analysis_test(["sm_90a"], fast = True)
 mixed_test = cuda_analysis_test(["sm_103a", "sm_90a", "sm_100a"])
 misspelt_test = cuda_analysis_test(["sm90"])
