@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpkiln.integrations._servers import serves, setting
+from warpkiln.integrations._servers import serves, should_register
 from warpkiln.ops._fp8_gemm import fp8_gemm
 from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
 
@@ -18,9 +18,9 @@ _CHOOSER = "sglang.srt.layers.quantization.fp8_utils.dispatch_w8a8_block_fp8_lin
 
 def register() -> None:
     """The `sglang.srt.plugins` entry point. It touches no GPU, since SGLang may still fork."""
-    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+    if should_register("sglang"):
+        from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-    if setting() != "0":
         HookRegistry.register(_CHOOSER, _choose, HookType.AROUND)
 
 

@@ -1,28 +1,22 @@
 """vLLM's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`."""
 
-import logging
-
-from warpkiln.integrations._servers import setting
+from warpkiln.integrations._servers import should_register
 
 __all__ = ["register"]
 
 
 def register() -> None:
     """The `vllm.general_plugins` entry point. It touches no GPU, since vLLM may still fork."""
-    if setting() == "0":
+    if not should_register("vllm"):
         return
-    try:
-        from vllm.model_executor.kernels.linear import (
-            _POSSIBLE_FP8_BLOCK_KERNELS,
-            register_linear_kernel,
-        )
-        from vllm.platforms import PlatformEnum
+    from vllm.model_executor.kernels.linear import (
+        _POSSIBLE_FP8_BLOCK_KERNELS,
+        register_linear_kernel,
+    )
+    from vllm.platforms import PlatformEnum
 
-        from warpkiln.integrations._vllm_kernel import WarpkilnFp8BlockScaledMMKernel as kernel
-    except ImportError as error:
-        # Having us installed must not stop another release of vLLM from starting.
-        logging.getLogger("vllm.warpkiln").warning("warpkiln does not fit this vLLM: %s", error)
-        return
+    from warpkiln.integrations._vllm_kernel import WarpkilnFp8BlockScaledMMKernel as kernel
+
     for platform in (PlatformEnum.CUDA, PlatformEnum.CPU):
         if kernel not in _POSSIBLE_FP8_BLOCK_KERNELS.get(platform, ()):
             register_linear_kernel(kernel, platform, "fp8_block")

@@ -12,8 +12,8 @@ from tests.support.tensors import assert_same_bits
 def build(monkeypatch):
     from sglang.srt.plugins import load_plugins
 
-    monkeypatch.setenv("WARPKILN_PLUGIN", "1")
     load_plugins()
+    monkeypatch.setenv("WARPKILN_PLUGIN", "1")
     from sglang.srt.layers.linear import ReplicatedLinear
     from sglang.srt.layers.quantization.fp8 import Fp8Config
 

@@ -18,8 +18,8 @@ OURS = "WarpkilnFp8BlockScaledMMKernel"
 
 @pytest.fixture
 def build(monkeypatch):
-    monkeypatch.setenv("WARPKILN_PLUGIN", "1")
     load_general_plugins()
+    monkeypatch.setenv("WARPKILN_PLUGIN", "1")
     alone = SimpleNamespace(world_size=1, rank_in_group=0)  # In place of a process group.
     monkeypatch.setattr("vllm.distributed.parallel_state._TP", alone)
     config = VllmConfig()
