@@ -32,9 +32,32 @@ _MODELS = {
         "moe_intermediate_size": 128,
         "mlp_only_layers": [0],
     },
+    # Mamba, then experts with no gate and a squared ReLU.
+    "nemotron_h": {
+        "layers_block_type": ["mamba", "moe", "attention"],
+        "num_hidden_layers": 3,
+        "mamba_num_heads": 4,
+        "n_groups": 2,
+        "ssm_state_size": 16,
+        "chunk_size": 8,
+        "n_routed_experts": 4,
+        "moe_intermediate_size": 192,
+        "moe_shared_expert_intermediate_size": 128,
+    },
+    "deepseek_v3": {
+        "num_key_value_heads": 3,
+        "kv_lora_rank": 32,
+        "q_lora_rank": 64,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "n_group": 1,
+        "topk_group": 1,
+        "moe_intermediate_size": 256,
+        "first_k_dense_replace": 1,
+    },
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96},
 }
-_PROJECTION = r"_proj\.weight$"
+_PROJECTION = r"_proj\w*\.weight$"
 
 
 def random_model(kind, **changes):

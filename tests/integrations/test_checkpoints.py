@@ -26,6 +26,8 @@ CASES = {
     "experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {}),
     "gelu experts, fp8": ("qwen3_moe", "fp8", {"hidden_act": "gelu"}),
     "gelu experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {"hidden_act": "gelu"}),
+    "deepseek-v3": ("deepseek_v3", "fp8", {}),
+    "nemotron-h": ("nemotron_h", "fp8", {}),
     "gpt-oss": ("gpt_oss", "mxfp4", {}),
 }
 TOKENS = torch.randint(1, 128, (2, 9), generator=torch.Generator().manual_seed(0))
@@ -94,8 +96,8 @@ def assert_same_checkpoint(folder, original):
     got, expected = checkpoints.tensors_in(folder), checkpoints.tensors_in(original)
     assert got.keys() == expected.keys()
     for key, tensor in expected.items():
-        # The loader widens some scales to float32.
-        assert_same_bits(got[key], tensor.to(got[key].dtype) if "scale" in key else tensor)
+        widened = got[key].dtype == torch.float32 and ("scale" in key or "bias" in key)
+        assert_same_bits(got[key], tensor.float() if widened else tensor)
 
 
 @on_each_device
@@ -169,6 +171,15 @@ def test_packs_again_what_transformers_expanded(device, written, tmp_path):
     assert_layers_agree(model, exact, MX_BOUND)
     model.save_pretrained(tmp_path)
     assert_same_bits(logits(from_pretrained(tmp_path).to(device)), logits(model))
+
+
+def test_an_fp8_model_is_not_packed_too(written):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        written("gpt-oss")[0].parent / "plain"
+    )
+    wk.patch(model, quantize="fp8")
+    assert wk.patch(model) == {}
+    assert model.config.quantization_config["quant_method"] == "fp8"
 
 
 @on_each_device
@@ -280,6 +291,11 @@ def test_loader_refuses(tmp_path):
     del tensors["model.layers.1.mlp.up_proj.weight_scale"]
     checkpoints.write_tensors(folder, {key: value.clone() for key, value in tensors.items()})
     with pytest.raises(ValueError, match=r"lacks model\.layers\.1\.mlp\.up_proj\.weight_scale"):
+        from_pretrained(folder)
+
+    entries = checkpoints.FORMATS["compressed fp8"][2]
+    checkpoints.write_quantization_config(folder, {**entries, "ignore": ["lm_head", "re:.*mlp"]})
+    with pytest.raises(ValueError, match=r"has model\.layers\.0\.mlp\.down_proj\.weight_scale"):
         from_pretrained(folder)
 
     int4 = copy.deepcopy(checkpoints.FORMATS["compressed mxfp4"][2])

@@ -47,11 +47,20 @@ def is_experts(module: torch.nn.Module) -> bool:
     return all(hasattr(module, flag) for flag in ("has_gate", "has_bias", "is_transposed"))
 
 
+def is_plain_experts(module: Any) -> bool:
+    """Whether its weights are `(E, N, K)`, with the gate's rows first and no bias."""
+    return (
+        is_experts(module)
+        and module.is_concatenated
+        and not (module.has_bias or module.is_transposed)
+    )
+
+
 def projections(experts: Any) -> tuple[str, str]:
     return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
 
 
-def has_plain_gate(experts: Any) -> bool:
+def _has_plain_gate(experts: Any) -> bool:
     """Whether its activation is `act_fn(gate) * up`, with the gate's rows first."""
     if type(experts).__name__ == "FP8Experts":
         return experts.swiglu_alpha is None and experts.limit is None
@@ -62,7 +71,7 @@ def _fused_activation(experts: Any) -> str | None:
     if type(experts).__name__ == "GptOssExperts":
         return "gpt_oss"
     silu = type(getattr(experts, "act_fn", None)).__name__ in ("SiLU", "SiLUActivation")
-    return "silu" if silu and experts.has_gate and has_plain_gate(experts) else None
+    return "silu" if silu and experts.has_gate and _has_plain_gate(experts) else None
 
 
 def _block_diagonal_switch(name: str, module: Any, weight: Stored) -> Switch:
@@ -135,7 +144,7 @@ def _experts(
     x = _grouped(x, *up_weights, up.format, bias=up_bias, offsets=offsets)
     x = self._apply_gate(x) if self.has_gate else self.act_fn(x)
     x = _grouped(x, *down.tensors(self), down.format, bias=down_bias, offsets=offsets)
-    y = torch.empty_like(x).index_copy_(0, order, x).unflatten(0, top_k_index.shape)
+    y: Tensor = torch.empty_like(x).index_copy_(0, order, x).unflatten(0, top_k_index.shape)
     return (y.float() * top_k_weights[..., None]).sum(-2).to(hidden_states.dtype)
 
 

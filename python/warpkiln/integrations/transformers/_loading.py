@@ -5,15 +5,17 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from warpkiln.integrations.transformers._layers import is_experts, projections
+from warpkiln.integrations.transformers._layers import is_plain_experts, projections
 from warpkiln.integrations.transformers._stored import (
     COMPRESSED_FP8,
     COMPRESSED_MXFP4,
+    DEEPSEEK,
     GPT_OSS,
     store,
 )
@@ -26,6 +28,7 @@ _METHODS = {
     "mxfp4": "warpkiln-mxfp4",
     "compressed-tensors": "warpkiln-compressed-tensors",
 }
+_SCALES = r"(weight|proj)_scale(s|_inv)?$"
 _HUB_OPTIONS = {
     "cache_dir",
     "force_download",
@@ -44,27 +47,31 @@ def load(name: Any, model_class: Any, options: dict[str, Any]) -> Any:
     hub_options = {option: options[option] for option in options.keys() & _HUB_OPTIONS}
     model_class = model_class or transformers.AutoModelForCausalLM
     config = transformers.AutoConfig.from_pretrained(name, **hub_options)
-    if not getattr(config, "quantization_config", None):
-        holder = config.get_text_config(decoder=True)
-    else:
-        holder = config
-    stored = getattr(holder, "quantization_config", None)
+    stored = getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(decoder=True), "quantization_config", None
+    )
     if not stored:
         return model_class.from_pretrained(name, **options)
     method = stored.get("quant_method")
     if method not in _METHODS:
         raise NotImplementedError(f"{name} is quantised by {method!r}, expected {list(_METHODS)}")
     # Given a config, transformers no longer takes keywords that change one.
-    for option in [option for option in options if option != "dtype" and hasattr(config, option)]:
-        setattr(config, option, options.pop(option))
+    for option in options.keys() - {"dtype", "torch_dtype"}:
+        if hasattr(config, option):
+            setattr(config, option, options.pop(option))
     config.quantization_config = {**stored, "quant_method": _METHODS[method]}
 
     model, report = model_class.from_pretrained(
         name, config=config, output_loading_info=True, **options
     )
-    # transformers only warns, and cannot make up quantised weights as it does others.
-    if missing := sorted(key for key in report["missing_keys"] if "scale" in key):
-        raise ValueError(f"{name} lacks {missing[0]}, expected it by its quantization_config")
+    # transformers only warns, and would go on with codes that lack their scales.
+    tensors = model.state_dict()
+    for key in sorted(report["missing_keys"]):
+        if re.search(_SCALES, key) or tensors[key].element_size() == 1:
+            raise ValueError(f"{name} lacks {key}, expected it by its quantization_config")
+    for key in sorted(report["unexpected_keys"]):
+        if re.search(_SCALES, key) and re.sub(_SCALES, r"\1", key) in tensors:
+            raise ValueError(f"{name} has {key}, expected no scales there by its config")
     model.config.quantization_config = stored  # So that what is saved loads anywhere.
     return model
 
@@ -79,6 +86,26 @@ class _Fp8Quantizer(FineGrainedFP8HfQuantizer):
     def validate_environment(self, *args: Any, **keywords: Any) -> None:
         """The original turns to 16-bit weights where its own kernels would not run."""
         self.quantization_config.dequantize = False
+
+    def _process_model_before_weight_loading(self, model: Any, **keywords: Any) -> None:
+        """Experts keep their own class where they can: transformers' FP8 one fails on some."""
+        config = self.quantization_config
+        self._normalize_modules_to_not_convert(model)
+        kept = self.get_modules_to_not_convert(model, config.modules_to_not_convert)
+        blocks = tuple(config.weight_block_size or ()) == (BLOCK, BLOCK)
+        for name, module in model.named_modules():
+            if (
+                blocks
+                and config.activation_scheme == "dynamic"
+                and is_plain_experts(module)
+                and getattr(module.config, "expert_dtype", "fp8") == "fp8"
+                and should_convert_module(name, kept)
+            ):
+                for projection in projections(module):
+                    _make_room(module, projection, DEEPSEEK, getattr(module, projection).shape)
+                kept.append(name)
+        config.modules_to_not_convert = kept
+        super()._process_model_before_weight_loading(model, **keywords)
 
 
 @register_quantization_config(_METHODS["mxfp4"])
@@ -126,7 +153,7 @@ class _CompressedTensorsQuantizer(_Quantizer):
             if type(module) is torch.nn.Linear and (suffixes := suffixes_of(name)):
                 _make_room(module, "weight", suffixes, module.weight.shape)
             # The checkpoint has a linear layer for each expert, and transformers stacks them.
-            elif is_experts(module) and (suffixes := suffixes_of(f"{name}.0.down_proj")):
+            elif is_plain_experts(module) and (suffixes := suffixes_of(f"{name}.0.down_proj")):
                 for projection in projections(module):
                     _make_room(module, projection, suffixes, getattr(module, projection).shape)
 
@@ -152,7 +179,7 @@ def _suffixes(group: dict[str, Any]) -> tuple[str, str]:
 def _make_room(module: Any, projection: str, suffixes: tuple[str, str], shape: torch.Size) -> None:
     """Empty codes and scales, for weights of `(..., N, K)`."""
     *lead, n, k = shape
-    if suffixes == COMPRESSED_FP8:
+    if suffixes in (DEEPSEEK, COMPRESSED_FP8):
         codes = torch.empty(shape, dtype=torch.float8_e4m3fn, device="meta")
         scales = codes.new_empty((*lead, -(-n // BLOCK), -(-k // BLOCK)), dtype=torch.float32)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpkiln.integrations.transformers._layers import is_experts, projections
+from warpkiln.integrations.transformers._layers import is_plain_experts, projections
 from warpkiln.integrations.transformers._stored import DEEPSEEK, GPT_OSS, store
 from warpkiln.nn import FP8Linear
 from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
@@ -26,13 +26,7 @@ def quantizable(model: Any) -> list[str]:
     def suits(module: Any) -> bool:
         if type(module) is torch.nn.Linear:
             return module is not head and uses[id(module.weight)] == 1
-        # transformers loads no other kind of FP8 experts.
-        return (
-            is_experts(module)
-            and not (module.has_bias or module.is_transposed)
-            and module.is_concatenated
-            and module.down_proj.shape[-1] % BLOCK == 0
-        )
+        return is_plain_experts(module) and module.down_proj.shape[-1] % BLOCK == 0
 
     return [
         name
@@ -45,7 +39,7 @@ def quantize_fp8_layers(model: Any) -> dict[str, str]:
     """Returns the linear layers, which it replaces. Experts only get new weights."""
     if not hasattr(model, "save_pretrained"):
         raise TypeError(f"model is a {type(model).__name__}, expected a transformers model")
-    if getattr(model.config, "quantization_config", None):
+    if _is_quantized(model):
         raise ValueError("model is already quantised, expected quantize=None")
     if any(parameter.is_meta for parameter in model.parameters()):
         raise ValueError("model has offloaded or missing weights, expected them all in memory")
@@ -77,6 +71,8 @@ def quantize_fp8_layers(model: Any) -> dict[str, str]:
 
 def restore_gpt_oss(model: Any) -> None:
     """Pack again the MXFP4 experts that transformers expanded, if that changes no value."""
+    if _is_quantized(model):  # A checkpoint has one format.
+        return
     packed = []
     for module in model.modules():
         if type(module).__name__ == "GptOssExperts" and hasattr(module, "down_proj"):
@@ -89,6 +85,10 @@ def restore_gpt_oss(model: Any) -> None:
         store(module, projection, GPT_OSS, *tensors)
     if packed and hasattr(model, "config"):
         model.config.quantization_config = {"quant_method": "mxfp4"}
+
+
+def _is_quantized(model: Any) -> bool:
+    return bool(getattr(getattr(model, "config", None), "quantization_config", None))
 
 
 def _exact_mxfp4(weights: Tensor) -> tuple[Tensor, Tensor] | None:

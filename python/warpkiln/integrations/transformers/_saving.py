@@ -6,13 +6,12 @@ The scales of an expert that is one block wide would lose a dimension, and not l
 import copy
 from typing import Any
 
-from torch import Tensor
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import MergeModulelist, PrefixChange, SplitModulelist
 
 
 class _Split(SplitModulelist):
-    def convert(self, input_dict: Any, *args: Any, **keywords: Any) -> dict[str, Tensor]:
+    def convert(self, input_dict: Any, *args: Any, **keywords: Any) -> Any:  # type: ignore[override]
         stacked = next(iter(input_dict.values()))
         shape = (stacked[0] if isinstance(stacked, list) else stacked).select(self.dim, 0).shape
         parts = super().convert(input_dict, *args, **keywords)
