@@ -4,6 +4,9 @@
 
 #include "kernels/gemm/simt/simt.h"
 
+#ifdef WARPKILN_GEMM_SM90
+#include "kernels/gemm/sm90/variants.h"
+#endif
 #ifdef WARPKILN_GEMM_AMD
 #include "kernels/gemm/amd/variants.h"
 #endif
@@ -13,6 +16,10 @@ namespace warpkiln::gemm {
 std::span<const Variant> Variants() {
   static const std::vector<Variant> table = [] {
     std::vector<Variant> rows;
+#ifdef WARPKILN_GEMM_SM90
+    hopper::AddStreamVariants(rows);
+    hopper::AddTileVariants(rows);
+#endif
 #ifdef WARPKILN_GEMM_AMD
     AddAmdVariants(rows);
 #endif

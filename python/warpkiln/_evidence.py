@@ -39,7 +39,7 @@ ROWS = [
     Row("sm_80", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
     Row("sm_80", QUANTIZERS + MAMBA, "generic", COMPILED),
     Row("sm_90", FP8 + MX + MOE, "TMA and wgmma", ON_H200),
-    Row("sm_90", GEMM, "no tensor cores", COMPILED),
+    Row("sm_90", GEMM, "TMA and wgmma", "run on an H100"),
     Row("sm_90", QUANTIZERS + MAMBA, "generic, and TMA for the state", ON_H200),
     Row("sm_100", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
     Row("sm_100", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),

@@ -177,7 +177,7 @@ def _state_updates(op: str) -> Iterator[Case]:
         call |= {n: _random(*lead, max(heads // 2, 1), dstate, dtype=_BF16) for n in ("B", "C")}
         call |= {n: _random(heads, own).expand(heads, dim) for n in ("D", "dt_bias")}
         call |= {
-            "dt": _random(*lead, heads, own).expand(*lead, heads, dim),
+            "dt": _random(*lead, heads, own, dtype=_BF16).expand(*lead, heads, dim),
             "A": (-0.1 - torch.rand(heads, own, dstate if own > 1 else 1)).expand(-1, dim, dstate),
             "state": _random(5, heads, dim, dstate, dtype=dtype),
             "state_batch_indices": torch.tensor([3, -1, 0]),

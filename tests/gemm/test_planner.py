@@ -1,0 +1,47 @@
+"""The planner's choices on Hopper, which need not be present."""
+
+import random
+
+import pytest
+import torch
+
+from tests.support.devices import A100, H20, H100
+from tests.support.gemm import Product
+from warpkiln import _C
+
+pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
+both_directions = pytest.mark.parametrize("trans_b", [True, False])
+
+
+def choice(m, n, k, trans_b=True, device=H100, batch=()):
+    a, b = (
+        torch.empty(*batch, *s, dtype=torch.half) for s in ((m, k), (n, k) if trans_b else (k, n))
+    )
+    plans = Product(a, b, trans_b).plans(device)
+    return min(plans, key=plans.get)
+
+
+@both_directions
+def test_few_rows_stream_the_weights_once(trans_b):
+    for m in (1, 16):
+        assert choice(m, 4096, 7168, trans_b).startswith("sm90_stream_16:")
+        assert "splits=1," not in choice(m, 576, 7168, trans_b)
+
+
+@both_directions
+def test_many_rows_take_wide_tiles_that_fill_the_gpu(trans_b):
+    assert choice(4096, 4096, 4096, trans_b).startswith("sm90_tile_128x256:")
+    assert choice(4096, 576, 7168, trans_b).startswith("sm90_tile_128x1")
+
+
+def test_other_gpus_get_no_hopper_kernel():
+    assert not choice(64, 256, 256, device=A100).startswith(("sm90", "cuinfer"))
+
+
+@pytest.mark.parametrize("device", [H100, H20])
+def test_every_size_has_a_hopper_kernel(device):
+    rng = random.Random(0)
+    for _ in range(300):
+        m, n, k = (int(2 ** rng.uniform(0, 13)) for _ in range(3))
+        batch = rng.choice([(), (), (7,)])
+        assert choice(m, n, k, rng.random() < 0.5, device, batch).startswith("sm90")
