@@ -7,7 +7,7 @@ import warpkiln as wk
 from tests.support.devices import DEVICES
 from tests.support.tensors import LAYOUTS, assert_same_bits, guarded, placed
 from warpkiln import reference
-from warpkiln._check.bounds import assert_expert_layer
+from warpkiln._check.moe_bounds import assert_expert_layer
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -49,8 +49,7 @@ def layer(
 def check(call):
     out = guarded(call["x"].shape, call["x"].dtype, call["x"].device)
     wk.moe(**call, out=out.tensor)
-    exact = reference.moe(**call, out_dtype=torch.float64)
-    assert_expert_layer(out.tensor, exact, call["format"])
+    assert_expert_layer(out.tensor, call)
     out.assert_bands_intact()
     return out.tensor
 

@@ -28,17 +28,12 @@ def assert_within(got: Tensor, exact: Tensor, bound: Tensor) -> None:
         )
 
 
+def after_rounding(exact: Tensor, error: Tensor, dtype: torch.dtype) -> Tensor:
+    """What an error of `error` can grow to when the value is rounded to `dtype`."""
+    info = torch.finfo(dtype)
+    return error + info.eps / 2 * (exact.abs() + error + info.smallest_normal)
+
+
 def assert_rounded(got: Tensor, exact: Tensor, error: Tensor) -> None:
     """Each element is within `error` of `exact`, but for one rounding to its dtype."""
-    info = torch.finfo(got.dtype)
-    assert_within(got, exact, error + info.eps / 2 * (exact.abs() + error + info.smallest_normal))
-
-
-def assert_expert_layer(got: Tensor, exact: Tensor, format: str) -> None:
-    """An intermediate value next to a tie may round the other way, and so move a whole output row
-    a little. Each element is held to a share of its row's root mean square."""
-    share = 2**-3 if format == "fp8" else 2**-5
-    rms = exact.square().mean(-1, keepdim=True).sqrt()
-    assert_within(got, exact, share * rms + 2**-8 * exact.abs())
-    if (error := (got - exact).norm()) > share / 8 * exact.norm():
-        raise AssertionError(f"the result as a whole is off by {error / exact.norm():.3g}")
+    assert_within(got, exact, after_rounding(exact, error, got.dtype))

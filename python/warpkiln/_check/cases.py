@@ -10,7 +10,7 @@ from torch import Tensor
 
 import warpkiln as wk
 from warpkiln import reference
-from warpkiln._check import bounds, mamba_bounds
+from warpkiln._check import bounds, mamba_bounds, moe_bounds
 
 Call = dict[str, Any]
 _BF16, _FP16, _FP32 = torch.bfloat16, torch.float16, torch.float32
@@ -26,11 +26,13 @@ class Case:
     call: Call
     # Raises unless the result, and the arguments as the op left them, are right.
     verify: Callable[[Any, Call], None]
+    verifies_on_cpu: bool = True
 
     def run(self, device: str, kernel: str | None) -> None:
         call = {name: _moved(value, device) for name, value in self.call.items()}
         result = getattr(wk, self.op)(**call, **({"kernel": kernel} if kernel else {}))
-        self.verify(_moved(result, "cpu"), {name: _moved(v, "cpu") for name, v in call.items()})
+        place = "cpu" if self.verifies_on_cpu else device
+        self.verify(_moved(result, place), {name: _moved(v, place) for name, v in call.items()})
 
 
 def _moved(value: Any, device: str) -> Any:
@@ -139,8 +141,7 @@ def _expert_layers(op: str) -> Iterator[Case]:
                 if format == "fp8"
                 else reference.quantize_mx(w, format)
             )
-        exact = reference.moe(**call, out_dtype=torch.float64)
-        return Case(format, op, call, lambda y, _: bounds.assert_expert_layer(y, exact, format))
+        return Case(format, op, call, moe_bounds.assert_expert_layer, verifies_on_cpu=False)
 
     yield from (case("fp8", "silu"), case("e2m1", "gpt_oss"), case("e4m3", "silu"))
 

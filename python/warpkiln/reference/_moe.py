@@ -7,6 +7,16 @@ from warpkiln.reference._fp8 import fp8_gemm
 from warpkiln.reference._mx import mx_gemm
 
 
+def activate(
+    h: Tensor, activation: str = "silu", swiglu_alpha: float = 1.702, swiglu_limit: float = 7.0
+) -> Tensor:
+    if activation == "silu":
+        gate, up = h.tensor_split(2, 1)
+        return gate * gate.sigmoid() * up
+    gate, up = h[:, 0::2].clamp(max=swiglu_limit), h[:, 1::2].clamp(-swiglu_limit, swiglu_limit)
+    return gate * (swiglu_alpha * gate).sigmoid() * (up + 1)
+
+
 def moe(
     x: Tensor,
     w_up: Tensor,
@@ -43,15 +53,7 @@ def moe(
     for expert in ids[(ids >= 0) & (ids < len(w_up))].unique().tolist():
         token, slot = (ids == expert).nonzero().unbind(1)
         h = project(rows[token], expert, w_up, w_up_scale, up_bias)
-        if activation == "silu":
-            gate, up = h.tensor_split(2, 1)
-            h = gate * gate.sigmoid() * up
-        else:
-            gate, up = (
-                h[:, 0::2].clamp(max=swiglu_limit),
-                h[:, 1::2].clamp(-swiglu_limit, swiglu_limit),
-            )
-            h = gate * (swiglu_alpha * gate).sigmoid() * (up + 1)
+        h = activate(h, activation, swiglu_alpha, swiglu_limit)
         y = project(h, expert, w_down, w_down_scale, down_bias)
         total.index_add_(0, token, weights[token, slot, None].double() * y)
     return total.reshape(x.shape).to(out_dtype or x.dtype)
