@@ -22,16 +22,18 @@ def define_op(
     traceable = getattr(torch.ops.warpkiln, name).default
     written = [i for i, argument in enumerate(traceable._schema.arguments) if argument.is_write]
 
-    def run(*args: Any) -> None:
+    def run(args: tuple[Any, ...]) -> None:
         if not binding(*args):
             with torch.no_grad():
                 on_cpu(*args)
-        _increment_version([args[i] for i in written if args[i] is not None])
+        for i in written:
+            if args[i] is not None:
+                _increment_version((args[i],))
 
     defaults = [argument.default_value for argument in traceable._schema.arguments]
     # The dispatcher drops trailing arguments that equal their defaults.
     _LIBRARY.impl(
-        name, lambda *args: run(*args, *defaults[len(args) :]), "CompositeExplicitAutograd"
+        name, lambda *args: run((*args, *defaults[len(args) :])), "CompositeExplicitAutograd"
     )
     _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(traceable, lambda *args: None, lib=_LIBRARY)
@@ -49,7 +51,7 @@ def define_op(
         ):
             traceable(*args)
         else:
-            run(*args)
+            run(args)
 
     return call
 
