@@ -23,6 +23,9 @@ struct Fp8GemmArgs {
   bool batch_invariant = false;       // A row's bits do not depend on the other rows.
   std::string_view kernel;            // One of Fp8GemmKernels(), or empty for the planner's choice.
   Workspace workspace;
+  // Promises that no kernel that may still be running writes b, so that its first loads can
+  // overlap the previous kernel.
+  bool constant_weights = false;
 };
 
 // Each group of rows of `a` meets its own expert. b is (E, N, K) e4m3, and b_scale and bias gain a

@@ -19,6 +19,11 @@ bool SuitsTma(const TensorView& tensor) {
   return rows.is_matrix() && TmaCanAddress(rows.matrix());
 }
 
+// An operand with no scale is quantised, to float32 scales.
+bool IsFloat32OrAbsent(const std::optional<TensorView>& scale) {
+  return !scale || scale->dtype == DType::kFloat32;
+}
+
 }  // namespace
 
 std::span<const Variant> Variants() {
@@ -39,6 +44,7 @@ std::span<const Variant> Variants() {
 
 Problem Describe(const Fp8GemmArgs& args, const Groups& groups) {
   const int m = RowCount(args.a), n = args.b.shape[-2];
+  const Rows out(args.out);
   return {
       .m = m,
       .n = n,
@@ -50,6 +56,10 @@ Problem Describe(const Fp8GemmArgs& args, const Groups& groups) {
       .b_suits_tma = !args.b_scale || TmaCanAddress(MatrixStack::Of(args.b)),
       .b_has_row_scales = args.b_scale && n > 1 && args.b_scale->shape[-2] == n,
       .batch_invariant = args.batch_invariant,
+      .has_bias = args.bias.has_value(),
+      .scales_are_float32 = IsFloat32OrAbsent(args.a_scale) && IsFloat32OrAbsent(args.b_scale),
+      .out_is_aligned_bfloat16 =
+          args.out.dtype == DType::kBFloat16 && out.is_matrix() && TmaCanStore(out.matrix(), n),
   };
 }
 

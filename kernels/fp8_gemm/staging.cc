@@ -7,25 +7,13 @@
 namespace warpkiln::fp8_gemm {
 namespace {
 
-// A tensor whose leading dimensions merge into rows that are `row_stride` apart.
-TensorView Place(const Dims& shape, DType dtype, int64_t row_stride, int64_t col_stride,
-                 int64_t elements, Arena& arena) {
-  TensorView view = TensorView::Contiguous(arena.Take(elements * SizeOf(dtype)), dtype,
-                                           shape.With(-1, row_stride));
-  view.shape = shape;
-  view.strides[-1] = col_stride;
-  return view;
-}
-
+// A tensor whose leading dimensions merge into rows that start at multiples of 16 bytes.
 TensorView PlaceAlignedRows(const Dims& shape, DType dtype, Arena& arena) {
-  const int64_t pitch = RoundUp(shape[-1], kTmaAlignment);
-  return Place(shape, dtype, pitch, 1, shape.Product(shape.rank() - 1) * pitch, arena);
-}
-
-// A kernel reads one column of scales at a time.
-TensorView PlaceScales(const Dims& shape, DType dtype, Arena& arena) {
-  const int64_t rows = shape.Product(shape.rank() - 1);
-  return Place(shape, dtype, 1, rows, rows * shape[-1], arena);
+  const Dims padded = shape.With(-1, RoundUp(shape[-1], kTmaAlignment / SizeOf(dtype)));
+  TensorView view = TensorView::Contiguous(arena.Take(padded.Product(shape.rank()) * SizeOf(dtype)),
+                                           dtype, padded);
+  view.shape = shape;
+  return view;
 }
 
 Matrix MatrixOf(const std::optional<TensorView>& staged, const TensorView& given) {
@@ -40,7 +28,11 @@ Matrix MatrixOf(const std::optional<TensorView>& staged, const std::optional<Ten
 
 Staging::Staging(const Fp8GemmArgs& args, const Groups& groups, const Problem& problem,
                  const Schedule& schedule, Arena& arena)
-    : args_(args), groups_(groups), problem_(problem), row_tiles_{problem.m, schedule.tile_rows} {
+    : args_(args),
+      groups_(groups),
+      problem_(problem),
+      row_tiles_{problem.m, schedule.tile_rows},
+      scratch_(arena.Take(schedule.scratch_bytes)) {
   if (groups) {
     const int tiles =
         MaxRowTiles(problem.m, problem.experts, problem.max_group_rows, schedule.tile_rows);
@@ -51,7 +43,8 @@ Staging::Staging(const Fp8GemmArgs& args, const Groups& groups, const Problem& p
 
   if (!args.b_scale) {
     b_ = PlaceAlignedRows(args.b.shape, DType::kE4M3, arena);
-    b_scale_ = PlaceScales(Fp8ScaleShape(args.b.shape, Fp8Block::k128x128), DType::kFloat32, arena);
+    b_scale_ =
+        PlaceAlignedRows(Fp8ScaleShape(args.b.shape, Fp8Block::k128x128), DType::kFloat32, arena);
   }
   if (schedule.quantizes_a) return;
   // A copy of `a` is cheap beside the product. It also keeps the choice of kernel, and so a row's
@@ -59,8 +52,8 @@ Staging::Staging(const Fp8GemmArgs& args, const Groups& groups, const Problem& p
   const bool usable = problem.b_suits_tma ? problem.a_suits_tma : Rows(args.a).is_matrix();
   if (problem.a_is_16bit || !usable) a_ = PlaceAlignedRows(args.a.shape, DType::kE4M3, arena);
   if (problem.a_is_16bit || !Rows(*args.a_scale).is_matrix()) {
-    a_scale_ = PlaceScales(Fp8ScaleShape(args.a.shape, Fp8Block::k1x128),
-                           args.a_scale ? args.a_scale->dtype : DType::kFloat32, arena);
+    a_scale_ = PlaceAlignedRows(Fp8ScaleShape(args.a.shape, Fp8Block::k1x128),
+                                args.a_scale ? args.a_scale->dtype : DType::kFloat32, arena);
   }
 }
 
@@ -89,6 +82,9 @@ Operands Staging::Prepare(Stream stream) const {
           problem_.k ? MatrixStack::Of(b_scale_ ? *b_scale_ : *args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(std::nullopt, args_.bias),
       .b_scale_shift = problem_.b_has_row_scales ? 0 : 7,
+      // Loads for a group must wait for the list of tiles.
+      .b_is_constant = args_.constant_weights && !b_ && !groups_,
+      .scratch = scratch_,
   };
 }
 

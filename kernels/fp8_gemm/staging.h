@@ -25,6 +25,7 @@ class Staging {
   const Groups& groups_;
   Problem problem_;
   RowTiles row_tiles_;
+  void* scratch_;
   std::optional<TensorView> a_, a_scale_, b_, b_scale_, out_;
 };
 

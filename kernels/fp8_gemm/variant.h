@@ -22,7 +22,9 @@ struct Problem {
   bool b_suits_tma;
   bool b_has_row_scales;
   bool batch_invariant;
-  bool unused[3] = {};
+  bool has_bias;
+  bool scales_are_float32;       // Both, as the kernel will see them.
+  bool out_is_aligned_bfloat16;  // And TMA can store it.
 
   int k_blocks() const { return CeilDiv(k, kBlockK); }
 };
@@ -39,11 +41,12 @@ struct Schedule {
   int pair_m = 1;          // 2 where neighbours along M share each load of b.
   int pair_n = 1;          // 2 where neighbours along N share each load of a.
   bool streams_b = false;  // b is read about once, so L2 should not keep it.
+  size_t scratch_bytes = 0;
 
   bool operator==(const Schedule&) const = default;
   std::string Label() const {
-    return Concat("rows=", weight_rows, ",splits=", splits, ",stages=", stages, ",pair=", pair_m,
-                  "x", pair_n, ",blocks=", blocks);
+    return Concat("tokens=", tile_rows, ",rows=", weight_rows, ",splits=", splits,
+                  ",stages=", stages, ",pair=", pair_m, "x", pair_n, ",blocks=", blocks);
   }
 };
 
@@ -55,6 +58,8 @@ struct Operands {
   MatrixStack b, b_scale;  // A layer for each expert.
   Matrix bias;             // A row for each expert, with null data if there is none.
   int b_scale_shift;       // Row i of b uses scale row i >> b_scale_shift.
+  bool b_is_constant;      // A kernel may read b before the previous one has ended.
+  void* scratch;           // The schedule's scratch_bytes, with any contents.
 };
 
 using Variant = warpkiln::Variant<Problem, Schedule, Operands>;

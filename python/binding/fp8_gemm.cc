@@ -22,8 +22,10 @@ Fp8GemmArgs ToArgs(py::handle a, py::handle b, py::handle a_scale, py::handle b_
 }
 
 bool Dense(py::handle a, py::handle b, py::handle a_scale, py::handle b_scale, py::handle bias,
-           py::handle out, py::handle batch_invariant, py::handle kernel) {
+           py::handle out, py::handle batch_invariant, py::handle kernel,
+           py::handle constant_weights) {
   Fp8GemmArgs args = ToArgs(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel);
+  args.constant_weights = Flag(constant_weights, "constant_weights");
   py::object workspace;
   args.workspace = LazyWorkspace(out, workspace);
   return RunOrValidate(Fp8Gemm, args, args.a.device);

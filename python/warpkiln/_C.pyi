@@ -30,6 +30,7 @@ def fp8_gemm(
     out: Tensor,
     batch_invariant: bool,
     kernel: str | None,
+    constant_weights: bool,
     /,
 ) -> bool: ...
 def fp8_grouped_gemm(

@@ -65,6 +65,15 @@ def test_random_problems_have_a_tensor_core_plan(device):
         assert all("splits=1," in label for label in case.plans(device, batch_invariant=True))
 
 
+def test_every_hopper_variant_has_a_schedule_for_any_size():
+    rng = random.Random(1)
+    sizes = [(523, 776, 640)] + [[int(2 ** rng.uniform(4, 14)) for _ in "mnk"] for _ in range(100)]
+    expected = {name for name in wk.kernels("fp8_gemm") if name.startswith("sm90")}
+    for m, n, k in sizes:
+        cases = (problem(m, n, k + -k % 16, torch.float16, by_row) for by_row in (False, True))
+        assert expected <= {label.split(":")[0] for case in cases for label in case.plans(H100)}
+
+
 def test_kernels():
     names = wk.kernels("fp8_gemm")
     assert len(set(names)) == len(names)

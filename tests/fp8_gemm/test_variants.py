@@ -1,5 +1,6 @@
 """Every row of the variant table, under every schedule, against float64."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -160,3 +161,26 @@ def test_reads_what_the_previous_kernel_wrote(kernel):
     for _ in range(5):
         graph.replay()
         assert_same_bits(got, expected)
+
+
+@pytest.mark.parametrize("k", [256, 1424, 4096])
+def test_constant_weights_still_wait_for_everything_else(kernel, k):
+    """The activations and all scales come from the kernels just before, in a graph."""
+    problem = problem_for(kernel, 16, 1000, k)
+    x = torch.randn(3, 16, k, device="cuda", dtype=torch.bfloat16)
+
+    def chain(**options):
+        results = []
+        for label, rows in itertools.product(labels_of(kernel, problem), x):
+            b_scale = problem.b_scale * rows[0, 0]
+            a, a_scale = (rows + 1, None) if problem.a_scale is None else wk.quantize_fp8(rows)
+            results.append(wk.fp8_gemm(a, problem.b, a_scale, b_scale, kernel=label, **options))
+        return torch.stack(results)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = chain(constant_weights=True)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert_same_bits(got, chain())

@@ -49,6 +49,15 @@ def test_fp8_gemm_main_loops_do_not_spill(code, family):
         assert not re.search(r"\b(LDL|STL)\b", loop), name
 
 
+def test_fp8_tiles_add_across_register_banks(code):
+    """A sum in the bank of its product makes each FFMA a sixth slower. Banks alternate."""
+    for name, text in fp8_kernels(code, "tile"):
+        pairs = re.findall(r"FFMA R\d+, R(\d+), R\d+\.reuse, R(\d+)", text)
+        assert (
+            sum(int(product) % 2 == int(total) % 2 for product, total in pairs) <= len(pairs) / 8
+        ), name
+
+
 def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "mx_gemm12HopperKernel" in name}
     assert len(found) == 3 * sum("sm90" in name for name in wk.kernels("mx_gemm"))  # Each format.

@@ -22,10 +22,15 @@ inline constexpr int kReservedSharedBytes = 1024;  // By the system, for each bl
 // models' shapes. docs/tuning.md has the method.
 
 // What a separate kernel that quantises `a` adds. Larger inputs cost more, but the same for all.
-inline constexpr float kQuantizePassUs = 1.9f;
+inline constexpr float kQuantizePassUs = 1.22f;
+
+// A cluster must fit in one group of SMs, which leaves some unused.
+inline int UsableSms(const DeviceFacts& device, int cluster) {
+  return cluster <= 2 ? device.sm_count : device.sm_count * 10 / 11;
+}
 
 inline float DramUs(double bytes, const DeviceFacts& device) {
-  constexpr double kEfficiency = 0.88;
+  constexpr double kEfficiency = 0.911;
   return bytes / (kEfficiency * 1e3 * device.dram_gb_per_s);
 }
 

@@ -24,6 +24,7 @@ struct StreamParams {
   Operands op;
   StreamLayout layout;
   bool store_vectors;
+  bool loads_early;  // The first weights, before the previous kernel has ended.
 };
 
 template <StreamShape kShape>
@@ -43,8 +44,9 @@ class StreamBlock {
   __device__ void InitBarriers() const {
     if (threadIdx.x < layout_.stages) {
       Control& control = ControlOf(threadIdx.x);
-      control.full.init(1 + 32 + layout_.quantizer_warps);  // Tile loader, scale loader's lanes.
-      control.empty.init(layout_.consumer_warps);
+      // The tile loader arrives once, and every other warp with all its lanes.
+      control.full.init(1 + 32 * (1 + layout_.quantizer_warps));
+      control.empty.init(32 * layout_.consumer_warps);
       control.raw_tokens.init(1);
     } else if (threadIdx.x == layout_.stages) {
       Splits().InitBarrier(layout_.output_warps());
@@ -56,10 +58,20 @@ class StreamBlock {
   __device__ void LoadTiles() const {
     sm90::PrefetchTensorMap(p_.a_map);
     sm90::PrefetchTensorMap(p_.b_map);
+    int loaded = first_block_;
+    if (p_.loads_early) {
+#pragma unroll 1
+      for (int stage = 0; stage < layout_.stages && loaded < end_block_;
+           ++stage, loaded += kDepth) {
+        LoadWeights(stage, loaded);
+      }
+    }
     AwaitPreviousKernel();
     ForEachStage([&](sm90::RingPosition ring, int block) {
-      ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
-      LoadWeights(ring.stage, block);
+      if (block >= loaded) {
+        ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
+        LoadWeights(ring.stage, block);
+      }
       LoadTokens(ring.stage, block);
     });
   }
@@ -112,8 +124,7 @@ class StreamBlock {
         }
       }
       sm90::FenceForAsyncReads();
-      __syncwarp();
-      if (lane == 0) control.full.arrive();
+      control.full.arrive();
     });
   }
 
@@ -235,8 +246,7 @@ class StreamBlock {
     }
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) sm90::AwaitProduct(product[d]);
-    __syncwarp();
-    if (lane == 0) control.empty.arrive();
+    control.empty.arrive();
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d > 0 && d >= depth) break;
@@ -287,6 +297,9 @@ void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
       .op = op,
       .layout = layout,
       .store_vectors = TakesTransposedVectors(op.out, op.n),
+      // Where the ring holds less than half of a block's weights, that was slower by up to 1 us.
+      .loads_early =
+          op.b_is_constant && 2 * layout.stages * kShape.depth * layout.splits > op.k_blocks,
   };
   const dim3 grid(CeilDiv(op.n, layout.weight_rows) * layout.splits, CeilDiv(op.m, kShape.tokens));
   Launch<StreamKernel<kShape.tokens, kShape.depth, kShape.quantizes, kShape.max_threads()>>(

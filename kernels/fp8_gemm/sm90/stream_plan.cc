@@ -26,28 +26,28 @@ float CostUs(StreamShape shape, const Problem& problem, const DeviceFacts& devic
              const Schedule& schedule) {
   const StreamLayout layout = LayoutOf(shape, problem, schedule);
   const bool split = schedule.splits > 1, quantize_pass = problem.a_is_16bit && !shape.quantizes;
-  // A cluster must fit in one group of SMs, which leaves some unused.
-  const int sms = schedule.splits <= 2 ? device.sm_count : device.sm_count * 10 / 11;
-  const int blocks_per_sm = CeilDiv(schedule.blocks, sms),
+  const int blocks_per_sm = CeilDiv(schedule.blocks, UsableSms(device, schedule.splits)),
             fit = BlocksThatFit(shape, layout, device);
   const int k_blocks = CeilDiv(problem.k_blocks(), schedule.splits);
   const double stages_in_turn =
       double(CeilDiv(blocks_per_sm, fit)) * CeilDiv(k_blocks, shape.depth);
 
   // Each further tile of tokens reads the weights again, partly from L2.
-  const double passes = 0.5 + 0.5 * CeilDiv(problem.m, shape.tokens);
+  const double passes = 1 + 0.263 * (CeilDiv(problem.m, shape.tokens) - 1);
   const float memory = DramUs(passes * problem.n * problem.k, device);
   const float arithmetic = double(blocks_per_sm) * k_blocks *
-                           (layout.consumer_warps / 4 * (0.0775 + 0.00144 * shape.tokens) +
-                            (shape.quantizes ? 0.0088 * layout.token_rows : 0));
-  const float one_warp = stages_in_turn * (0.129 + shape.depth * (0.0276 + 0.00132 * shape.tokens) +
-                                           (shape.quantizes ? 0.28 : 0));
-  const float latency = stages_in_turn / schedule.stages * 0.71;
+                           (layout.consumer_warps / 4 * (0.0612 + 0.00157 * shape.tokens) +
+                            (shape.quantizes ? 0.00892 * layout.token_rows : 0));
+  const float one_warp = stages_in_turn * (0.134 + shape.depth * (0.0279 + 0.00119 * shape.tokens) +
+                                           (shape.quantizes ? 0.175 : 0));
+  const float latency = stages_in_turn / schedule.stages * 0.629;
 
   const bool next_kernel_fits = fit >= 2 * blocks_per_sm;
-  const float start = 1.66 + (quantize_pass ? kQuantizePassUs + 0.15 : next_kernel_fits ? 0 : 0.81);
+  const float start = 1.9 + (quantize_pass      ? kQuantizePassUs + 0.309
+                             : next_kernel_fits ? 0
+                                                : 0.545);
   const float outputs = float(blocks_per_sm) * schedule.weight_rows * shape.tokens;
-  const float epilogue = split ? 0.31 + outputs * 1.94e-4 : outputs * 1.27e-4;
+  const float epilogue = split ? 0.182 + outputs * 1.94e-4 : outputs * 0.969e-4;
   return SoftMax({memory, arithmetic, one_warp, latency}) + start + epilogue;
 }
 
@@ -73,6 +73,7 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
     Schedule schedule{.quantizes_a = shape.quantizes,
                       .blocks = int(std::min<int64_t>(blocks, 1 << 30)),
                       .stages = std::min(steps, kMaxStages),
+                      .tile_rows = shape.tokens,
                       .weight_rows = rows,
                       .splits = splits};
     while (LayoutOf(shape, problem, schedule).shared_bytes > device.SharedBudget(share)) {
@@ -95,6 +96,7 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
       }
     }
   }
+  if (schedules.empty()) add(1, 64, 1);  // Deep stages of the tallest strips do not fit.
   return schedules;
 }
 

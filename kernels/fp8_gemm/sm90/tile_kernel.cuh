@@ -5,7 +5,6 @@
 #pragma once
 
 #include "cutlass/arch/reg_reconfig.h"
-#include "kernels/device/grid.cuh"
 #include "kernels/fp8_gemm/sm90/tile_epilogue.cuh"
 #include "kernels/fp8_gemm/sm90/tile_mainloop.cuh"
 #include "kernels/runtime/cuda.h"
@@ -24,22 +23,28 @@ __device__ void LoadTiles(const TileParams& p, TileRing<kShape> ring) {
   char* first = ring.first_tiles() + (kIsB ? ring.kBOffset : 0) + skip * kBlockK;
   const auto hint =
       kIsB && p.b_is_read_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
+  const int first_k = p.first_block() * kBlockK, end_k = p.end_block() * kBlockK;
   sm90::PrefetchTensorMap(map);
-  AwaitPreviousKernel();
+  ring.PinStages();
 
-  p.order.ForEachTile([&](RowTile tile, int tile_n) {
+  p.ForEachTile([&](RowTile tile, int tile_n) {
     const int layer = kIsB ? tile.expert : 0, row = skip + (kIsB ? tile_n * kShape.cols : tile.row);
+    bool empty = ring.IsEmpty();
+    if (!(kIsB && p.op.b_is_constant)) AwaitPreviousKernel();
 #pragma unroll 1
-    for (int k = 0; k < p.op.k; k += kBlockK, ring.Advance()) {
+    for (int k = first_k; k < end_k; k += kBlockK) {
       sm90::Barrier& full = ring.barriers().full;
-      ring.AwaitEmpty();
+      char* to = first + ring.offset();
+      if (!empty) ring.AwaitEmpty();
       full.arrive_and_expect_tx(rows * kBlockK);
-      shared ? sm90::MulticastBox(map, layer, row, k, first + ring.offset(), full, 0b11, hint)
-             : sm90::LoadBox(map, layer, row, k, first + ring.offset(), full, hint);
+      ring.Advance();
+      empty = ring.IsEmpty();  // Its answer takes as long as the rest of this loop.
+      shared ? sm90::MulticastBox(map, layer, row, k, to, full, 0b11, hint)
+             : sm90::LoadBox(map, layer, row, k, to, full, hint);
     }
   });
-  // The peer's consumers arrive on our barriers, so this block must outlive their last arrival.
-  for (int i = 0; p.order.cluster > 1 && i < p.stages; ++i, ring.Advance()) ring.AwaitEmpty();
+  // Consumers arrive through the cluster's network, so this block must outlive their last arrival.
+  for (int i = 0; i < p.stages; ++i, ring.Advance()) ring.AwaitEmpty();
 }
 
 // One warp for each slot.
@@ -47,12 +52,13 @@ template <TileShape kShape>
 __device__ void LoadScales(const TileParams& p, TileRing<kShape> ring, int slot) {
   sm90::RingPosition batch;
   bool in_use = false;
-  AwaitPreviousKernel();
-  p.order.ForEachTile([&](RowTile tile, int tile_n) {
+  const int first_block = p.first_block(), end_block = p.end_block();
+  p.ForEachTile([&](RowTile tile, int tile_n) {
 #pragma unroll 1
-    for (int block = 0; block < p.op.k_blocks; block += kShape.scale_batch()) {
+    for (int block = first_block; block < end_block; block += kShape.scale_batch()) {
       if (batch.stage == slot) {
-        ring.scale_slot(slot).Fill(p.op, tile, tile_n * kShape.cols, block, slot, in_use);
+        ring.scale_slot(slot).Fill(p.op, tile, tile_n * kShape.cols, block, p.a_scale_has_quads,
+                                   slot, in_use);
         in_use = true;
       }
       batch.Advance(kScaleSlots);
@@ -62,10 +68,11 @@ __device__ void LoadScales(const TileParams& p, TileRing<kShape> ring, int slot)
 
 template <int N>
 __device__ __forceinline__ void StartFromBias(const Operands& op, int expert, int col,
-                                              float (&sum)[N]) {
+                                              bool adds_bias, float (&sum)[N]) {
 #pragma unroll
   for (float& value : sum) value = 0;
-  if (!op.bias.data) return;
+  if (!adds_bias) return;
+  AwaitPreviousKernel();
   WithFloatType(op.bias.dtype, [&]<class T>(T) {
     const T* bias = static_cast<const T*>(op.bias.data) + op.bias.Offset(expert, 0);
 #pragma unroll
@@ -76,19 +83,22 @@ __device__ __forceinline__ void StartFromBias(const Operands& op, int expert, in
   });
 }
 
-// Each consumer warp.
+// Each consumer warp. If K is split, a block has at most one tile.
 template <TileShape kShape>
 __device__ void Consume(const TileParams& p, TileRing<kShape> ring, char* shared, int warp) {
   TileMainloop<kShape> mainloop(ring, warp, p.order.cluster);
   const TileEpilogue<kShape> epilogue(p, shared, warp);
   if (p.store_by_tma && threadIdx.x == 0) sm90::PrefetchTensorMap(p.out_map);
-  AwaitPreviousKernel();
-  p.order.ForEachTile([&](RowTile tile, int tile_n) {
+  const int blocks = p.end_block() - p.first_block();
+  const bool adds_bias = p.op.bias.data && ring.Splits(p.order).Owns(warp);
+  p.ForEachTile([&](RowTile tile, int tile_n) {
     const int row = tile.row + warp * sm90::kWarpRows, col = tile_n * kShape.cols;
     float sum[kShape.cols / 2];
-    StartFromBias(p.op, tile.expert, col, sum);
-    mainloop.Run(p.op.k_blocks, sm90::Uniform(tile.end_row - tile.row), sum);
-    epilogue.Store(sum, row, tile.end_row - row, col);
+    StartFromBias(p.op, tile.expert, col, adds_bias, sum);
+    mainloop.Run(blocks, p.keeps_in_step ? kShape.rows : sm90::Uniform(tile.end_row - tile.row),
+                 sum);
+    // A stage has been full, so its loader has seen the previous kernel end.
+    if (ring.Splits(p.order).Reduce(warp, sum)) epilogue.Store(sum, row, tile.end_row - row, col);
   });
 }
 
@@ -99,7 +109,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   constexpr TileShape kShape{kRows, kCols, kRowScales};
   extern __shared__ __align__(1024) char shared[];
   const TileRing<kShape> ring(shared, p.stages);
-  ring.InitBarriers(p.order.cluster);
+  ring.InitBarriers(p.order);
+  sm90::PublishBarriers(p.order.cluster * p.order.splits > 1);
   const int warp = sm90::WarpIndex(), producer = warp - kShape.consumer_warps();
   if (producer >= 0) {
     cutlass::arch::warpgroup_reg_dealloc<kShape.producer_registers()>();
@@ -119,23 +130,33 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
   const int a_rows =
       std::min(kShape.rows, pair_n > 1 ? RoundUp(op.max_group_rows, 16) : op.max_group_rows);
   const bool store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanStore(op.out, op.n);
-  const TileParams params{
+  TileParams params{
       .a_map = MakeTensorMap(MatrixStack{op.a}, op.m, op.k, {a_rows / pair_n, kBlockK, true}),
       .b_map = MakeTensorMap(op.b, op.n, op.k, {kShape.cols / pair_m, kBlockK, true}),
       .out_map = store_by_tma
                      ? MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true})
                      : CUtensorMap{},
       .op = op,
-      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, kBandRows},
+      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, kBandRows,
+                schedule.splits},
       .stages = schedule.stages,
       .a_rows = a_rows,
       .store_by_tma = store_by_tma,
       .b_is_read_once = schedule.streams_b,
+      .a_scale_has_quads = op.a_scale.dtype == DType::kFloat32 && op.a_scale.RowsAlignedTo(16) &&
+                           op.k_blocks % 4 == 0,
+      // A block that hurries through a group's last rows gets so far ahead of those that share its
+      // weights that, with a long K, they leave L2 in between.
+      .keeps_in_step = op.row_tiles.list && op.k >= 4096 && !schedule.streams_b,
   };
+  for (int i = 1; i <= schedule.splits; ++i) {
+    params.split_starts[i] = op.k_blocks * i / schedule.splits;
+    params.a_scale_has_quads &= params.split_starts[i] % 4 == 0;
+  }
   Launch<TileKernel<kShape.rows, kShape.cols, kShape.row_scales, kShape.threads(),
                     kShape.blocks_per_sm()>>(
-      {unsigned(schedule.blocks), kShape.threads(), kShape.shared_bytes(schedule.stages),
-       pair_m * pair_n},
+      {unsigned(schedule.blocks), kShape.threads(),
+       kShape.shared_bytes(schedule.stages, schedule.splits), pair_m * pair_n * schedule.splits},
       params, stream);
 }
 

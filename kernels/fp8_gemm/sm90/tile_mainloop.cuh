@@ -19,27 +19,39 @@ class TileMainloop {
         a_(sm90::TileDescriptor(ring.first_tiles() + warp / 4 * sm90::kWarpgroupRows * kBlockK)
                .Pinned()),
         b_(sm90::TileDescriptor(ring.first_tiles() + ring.kBOffset).Pinned()),
+        first_empty_(cute::set_block_rank(
+            cute::cast_smem_ptr_to_uint(&ring.barriers().empty),
+            cute::block_rank_in_cluster() ^ (sm90::LaneIndex() == 1 && cluster > 1))),
         warp_(warp),
-        paired_(cluster > 1) {}
+        releases_(sm90::LaneIndex() < cluster) {
+    asm("" : "+r"(first_empty_));  // Or the compiler works it out anew after each product.
+  }
 
-  // Adds `blocks` stages to `sum`. Only the tile's first `rows` rows are needed.
+  // Adds `blocks` stages to `sum`. Only the tile's first `rows` rows need be multiplied.
   __device__ void Run(int blocks, int rows, Sum& sum) {
     if (warp_ / 4 * sm90::kWarpgroupRows >= rows) return Skip(blocks);
     Scales first;
-    bool ready = false;
+    if (!kShape.row_scales) {
+      AwaitScales();
+      first.Read(slot(), 0, warp_);
+    }
+    bool full = false;
 #pragma unroll 1
     for (; blocks >= Slot::kBatch; blocks -= Slot::kBatch) {
-      if (!ready) {
+      if (kShape.row_scales) {  // Two sets of those do not fit in registers.
         AwaitScales();
         first.Read(slot(), 0, warp_);
-        ring_.AwaitFull();
       }
-      RunBlocks<Slot::kBatch>(first, sum, [&] {
-        // While the last product runs there is time to spare, and none once it has ended.
+      if (!full) ring_.AwaitFull();
+      // While a product runs there is time to spare, and none once it has ended.
+      bool filled = false;
+      full = RunBlocks<Slot::kBatch>(first, sum, [&](int steps_left) {
+        if (steps_left == 1 && !kShape.row_scales) filled = NextScalesAreThere();
+        if (steps_left > 0) return;
         ReleaseScales();
-        if (kShape.row_scales) return;  // Two sets of those do not fit in registers.
-        ready = slot().full.test_wait(batch_.phase) & ring_.IsFull();
-        if (ready) first.Read(slot(), 0, warp_);
+        if (kShape.row_scales || blocks == Slot::kBatch) return;
+        if (!filled) AwaitScales();
+        first.Read(slot(), 0, warp_);
       });
     }
     if (blocks == 0) return;
@@ -47,8 +59,8 @@ class TileMainloop {
 #pragma unroll 1
     for (int d = 0; d < blocks; ++d) {
       first.Read(slot(), d, warp_);
-      ring_.AwaitFull();
-      RunBlocks<1>(first, sum, [] {});
+      if (!full) ring_.AwaitFull();
+      full = RunBlocks<1>(first, sum, [](int) {});
     }
     ReleaseScales();
   }
@@ -65,10 +77,10 @@ class TileMainloop {
 
     __device__ void Read(const Slot& slot, int d, int warp) {
       const int lane = sm90::LaneIndex();
-      for (int i : {0, 1}) a[i] = slot.a[d][warp * sm90::kWarpRows + lane / 4 + 8 * i];
+      for (int i : {0, 1}) a[i] = slot.a(warp * sm90::kWarpRows + lane / 4 + 8 * i, d);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        b[i] = slot.b[d][kShape.row_scales ? i / 2 * 8 + lane % 4 * 2 + i % 2 : i];
+        b[i] = slot.b(kShape.row_scales ? i / 2 * 8 + lane % 4 * 2 + i % 2 : i, d);
       }
     }
     // Of accumulator i. The compiler computes each distinct product once.
@@ -80,14 +92,14 @@ class TileMainloop {
 
   // The first stage is full and has the scales `first`; any others follow it in the batch. A step
   // is one part of one stage. ptxas serialises products that are in flight across a loop's back
-  // edge, so they overlap only within this unrolled run.
-  template <int kBlocks, class AfterLastStart>
-  __device__ __forceinline__ void RunBlocks(Scales first, Sum& sum,
-                                            AfterLastStart after_last_start) {
+  // edge, so they overlap only within this unrolled run. Returns whether the next stage is full.
+  template <int kBlocks, class AfterStart>
+  __device__ __forceinline__ bool RunBlocks(Scales first, Sum& sum, AfterStart after_start) {
     constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps();
     Product products[1 + kLag];
     Scales scales[kBlocks] = {first};
-    sm90::StageBarriers* stages[kBlocks];
+    int stages[kBlocks];
+    bool next_is_full;
 #pragma unroll
     for (int step = 0; step < kSteps + kLag; ++step) {
       if (const int d = step / kParts, part = step % kParts; step < kSteps) {
@@ -96,22 +108,24 @@ class TileMainloop {
           scales[d].Read(slot(), d, warp_);
           ring_.AwaitFull();
         }
-        stages[d] = &ring_.barriers();
+        stages[d] = ring_.stage();
         Start(part, products[step % (1 + kLag)]);
         if (part == kParts - 1) ring_.Advance();
-        if (step == kSteps - 1) after_last_start();
+        after_start(kSteps - 1 - step);
       }
       if (const int done = step - kLag; done >= 0) {
         const int d = done / kParts, part = done % kParts;
         Product& product = products[done % (1 + kLag)];
         step < kSteps ? sm90::AwaitProduct<kLag>(product) : sm90::AwaitProduct<0>(product);
-        if (part == kParts - 1) Release(*stages[d]);
+        if (part == kParts - 1) Release(stages[d]);
+        if (done == kSteps - 1) next_is_full = ring_.IsFull();
 #pragma unroll
         for (int i = 0, at = part * kPartCols / 2; i < kPartCols / 2; ++i, ++at) {
           sum[at] = fmaf(scales[d][at], product[i], sum[at]);
         }
       }
     }
+    return next_is_full;
   }
 
   __device__ void Skip(int blocks) {
@@ -122,7 +136,7 @@ class TileMainloop {
         ReleaseScales();
       }
       ring_.AwaitFull();
-      Release(ring_.barriers());
+      Release(ring_.stage());
     }
   }
 
@@ -131,14 +145,22 @@ class TileMainloop {
                            product);
   }
 
-  // In each block that loads for this one.
-  __device__ void Release(sm90::StageBarriers& stage) const {
-    if (sm90::LaneIndex() == 0) stage.empty.arrive();
-    stage.empty.arrive(~blockIdx.x & 1, paired_ && sm90::LaneIndex() == 0);
+  // In each block that loads for this one: a lane for each, so that it takes one instruction.
+  __device__ void Release(int stage) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+            "r"(first_empty_ + stage * uint32_t(sizeof(sm90::StageBarriers))),
+        "r"(uint32_t(releases_))
+        : "memory");
   }
 
   __device__ Slot& slot() const { return ring_.scale_slot(batch_.stage); }
   __device__ void AwaitScales() const { slot().full.wait(batch_.phase); }
+  __device__ bool NextScalesAreThere() const {
+    sm90::RingPosition next = batch_;
+    next.Advance(kScaleSlots);
+    return ring_.scale_slot(next.stage).full.test_wait(next.phase);
+  }
   __device__ void ReleaseScales() {
     Slot::Release(batch_.stage);
     batch_.Advance(kScaleSlots);
@@ -147,8 +169,9 @@ class TileMainloop {
   TileRing<kShape> ring_;
   sm90::RingPosition batch_;
   sm90::TileDescriptor a_, b_;  // In the first stage.
+  uint32_t first_empty_;        // The barrier on which this lane frees the first stage.
   int warp_;
-  bool paired_;
+  bool releases_;
 };
 
 }  // namespace warpkiln::fp8_gemm

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/device/convert.cuh"
+#include "kernels/device/grid.cuh"
 #include "kernels/device/sm90/barrier.cuh"
 #include "kernels/fp8_gemm/sm90/tile_shape.h"
 #include "kernels/matmul/row_tiles.h"
@@ -12,31 +13,54 @@
 namespace warpkiln::fp8_gemm {
 
 template <TileShape kShape>
-struct alignas(16) ScaleSlot {
+class alignas(16) ScaleSlot {
+ public:
   static constexpr int kBatch = kShape.scale_batch();
-  // A warp loads kRowsAtOnce rows by kBatch blocks, which coalesces in either memory order.
-  static constexpr int kRowsAtOnce = 32 / kBatch;
-  static constexpr int kBRows = RoundUp(kShape.b_scales(), kRowsAtOnce);
 
   sm90::Barrier full;  // Named barrier `slot` tells that it is empty again.
-  alignas(16) float a[kBatch][kShape.rows + kRowsAtOnce];  // Padded against bank conflicts.
-  float b[kBatch][kBRows];
 
-  // One warp. It loads before it waits for the slot, so the latency is hidden.
-  __device__ void Fill(const Operands& op, RowTile tile, int col, int first_block, int slot,
-                       bool in_use) {
-    const int row = sm90::LaneIndex() / kBatch, d = sm90::LaneIndex() % kBatch;
+  // The scales of the batch's block d.
+  __device__ float a(int row, int d) const { return a_[d / 4][row][d % 4]; }
+  __device__ float b(int index, int d) const { return b_[d][index]; }
+
+  // One warp. It loads before it waits for the slot, so the latency is hidden. With `by_quads`,
+  // each four scales of a row of `a` are 16 aligned bytes. That takes a third of the instructions,
+  // each of which holds up a consumer.
+  __device__ void Fill(const Operands& op, RowTile tile, int col, int first_block, bool by_quads,
+                       int slot, bool in_use) {
+    const int lane = sm90::LaneIndex(), row = lane / kBatch, d = lane % kBatch;
     const int block = min(first_block + d, op.k_blocks - 1);
-    float a_values[kShape.rows / kRowsAtOnce], b_values[kBRows / kRowsAtOnce];
-    LoadColumn(op.a_scale, tile.row + row, tile.end_row, block, a_values);
     // With 128 x 128 blocks, one value a lane covers the tile.
     static_assert(kShape.row_scales || kBRows == kRowsAtOnce);
     const int b_row = (col + row * kShape.scale_cols()) >> op.b_scale_shift;
+    float b_values[kBRows / kRowsAtOnce];
+    if (!in_use) AwaitPreviousKernel();
     LoadColumn(op.b_scale[tile.expert], b_row, ((op.n - 1) >> op.b_scale_shift) + 1, block,
                b_values);
-    if (in_use) cutlass::arch::NamedBarrier::sync(kSharers, slot);
-    Spread(a_values, a[d] + row);
-    Spread(b_values, b[d] + row);
+    const auto await_slot = [&] {
+      if (in_use) cutlass::arch::NamedBarrier::sync(kSharers, slot);
+    };
+
+    if (by_quads) {
+      float4 quads[kQuads][kShape.rows / 32];
+      LoadQuads(op, tile, first_block, quads);
+      await_slot();
+#pragma unroll
+      for (int i = 0; i < kQuads * kShape.rows / 32; ++i) {
+        const int quad = i % kQuads, step = i / kQuads;
+        reinterpret_cast<float4&>(a_[quad][32 * step + lane]) = quads[quad][step];
+      }
+    } else {
+      float values[kShape.rows / kRowsAtOnce];
+      LoadColumn(op.a_scale, tile.row + row, tile.end_row, block, values);
+      await_slot();
+#pragma unroll
+      for (int i = 0; i < kShape.rows / kRowsAtOnce; ++i) {
+        a_[d / 4][row + i * kRowsAtOnce][d % 4] = values[i];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kBRows / kRowsAtOnce; ++i) b_[d][row + i * kRowsAtOnce] = b_values[i];
     full.arrive();
   }
 
@@ -44,7 +68,27 @@ struct alignas(16) ScaleSlot {
   static __device__ void Release(int slot) { cutlass::arch::NamedBarrier::arrive(kSharers, slot); }
 
  private:
+  static constexpr int kQuads = kBatch / 4;
+  // A warp loads kRowsAtOnce rows by kBatch blocks, which coalesces in either memory order.
+  static constexpr int kRowsAtOnce = 32 / kBatch;
+  static constexpr int kBRows = RoundUp(kShape.b_scales(), kRowsAtOnce);
   static constexpr int kSharers = 32 * (kShape.consumer_warps() + 1);
+
+  // A lane takes every 32nd row. Rows and blocks past the end repeat the last, and affect nothing.
+  static __device__ void LoadQuads(const Operands& op, RowTile tile, int first_block,
+                                   float4 (&quads)[kQuads][kShape.rows / 32]) {
+#pragma unroll
+    for (int step = 0; step < kShape.rows / 32; ++step) {
+      const int row = min(tile.row + 32 * step + sm90::LaneIndex(), tile.end_row - 1);
+      const float* from = static_cast<const float*>(op.a_scale.data) + row * op.a_scale.row_stride;
+      __builtin_assume(__isGlobal(from));
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const int block = quad ? min(first_block + 4 * quad, op.k_blocks - 4) : first_block;
+        quads[quad][step] = *reinterpret_cast<const float4*>(from + block);
+      }
+    }
+  }
 
   // Every kRowsAtOnce-th row. Those from `end_row` on affect nothing that is stored.
   template <int N>
@@ -55,6 +99,7 @@ struct alignas(16) ScaleSlot {
 #pragma unroll
       for (int i = 0; i < N; ++i, from += kRowsAtOnce * scales.row_stride) {
         asm("" : "+l"(from));  // Or the compiler keeps all N offsets in registers.
+        __builtin_assume(__isGlobal(from));
         const T value = i * kRowsAtOnce < end_row - row ? *from : T{};
         if constexpr (sizeof(T) == 1) {
           values[i] = DecodeE8M0(value);
@@ -67,11 +112,8 @@ struct alignas(16) ScaleSlot {
     scales.dtype == DType::kBFloat16 ? load(__nv_bfloat16{}) : load(uint8_t{});
   }
 
-  template <int N>
-  static __device__ void Spread(const float (&values)[N], float* to) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) to[i * kRowsAtOnce] = values[i];
-  }
+  alignas(16) float a_[kQuads][kShape.rows][4];
+  float b_[kBatch][kBRows];
 };
 
 }  // namespace warpkiln::fp8_gemm

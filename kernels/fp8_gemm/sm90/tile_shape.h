@@ -8,6 +8,7 @@
 namespace warpkiln::fp8_gemm {
 
 inline constexpr int kScaleSlots = 2;
+inline constexpr int kMaxSplits = 8;  // A cluster's largest portable size.
 
 struct TileShape {
   int rows;  // Of a: 64 for each consumer warpgroup.
@@ -16,14 +17,18 @@ struct TileShape {
 
   constexpr int consumer_warps() const { return rows / 16; }
   constexpr int threads() const { return 32 * consumer_warps() + 128; }
-  // A warpgroup starts its next product before it scales the last. Wider tiles gain nothing by it.
-  constexpr bool overlaps() const { return cols < 128; }
+  // A warpgroup starts its next product before it scales the last, where registers allow.
+  constexpr bool overlaps() const {
+    return cols < 128 || (cols == 128 && rows == 128 && !row_scales);
+  }
   // A wide tile is multiplied in parts, because both sums and products must fit in registers.
   constexpr int parts() const { return cols > 192 ? 2 : 1; }
   constexpr int blocks_per_sm() const { return rows == 64 ? 2 : 1; }
 
   // The producer warpgroup gives the registers that it does not need to the consumers.
-  constexpr int producer_registers() const { return row_scales ? 88 : 56; }
+  constexpr int producer_registers() const {
+    return row_scales || rows * scale_batch() > 512 ? 88 : 56;
+  }
   constexpr int consumer_registers() const {
     const int warpgroups = rows / 64, each = 65536 / blocks_per_sm() / threads() / 8 * 8;
     return (each * (warpgroups + 1) - producer_registers()) / warpgroups;
@@ -33,21 +38,27 @@ struct TileShape {
   constexpr int scale_cols() const { return row_scales ? 1 : std::gcd(cols, kBlockK); }
   constexpr int b_scales() const { return cols / scale_cols(); }
 
-  // The output leaves through a buffer of staged_cols(), in boxes of box_cols().
-  constexpr int staged_cols() const { return cols > 192 ? 128 : cols; }
+  // The output leaves through shared memory, in boxes this wide.
   constexpr int box_cols() const { return std::gcd(cols, 64); }
 
-  // Blocks of K whose scales travel together. The widest tile has no room for more.
-  constexpr int scale_batch() const { return rows == 64 ? 8 : cols < 256 ? 4 : 2; }
+  // Blocks of K whose scales travel together. More where a block is quickly multiplied.
+  constexpr int scale_batch() const { return rows == 64 || cols < 128 ? 8 : 4; }
 
-  // Shared memory holds the output buffer, the stages' tiles, the scales and the stages' barriers.
-  constexpr int staging_bytes() const { return rows * staged_cols() * 2; }
+  // Wider tiles are for products that fill the GPU without a split of K.
+  constexpr bool can_split() const { return cols <= 128; }
+
+  // Shared memory holds the output buffer, the stages' tiles, the scales, the stages' barriers and,
+  // if K is split, a barrier and the partial sums that other blocks send.
+  constexpr int staging_bytes() const { return rows * cols * 2; }
   constexpr int tile_bytes() const { return (rows + cols) * kBlockK; }
   constexpr int scale_slot_bytes() const {
-    return 16 + 4 * (scale_batch() * rows + 32 + RoundUp(scale_batch() * b_scales(), 32));
+    return 16 + 4 * (scale_batch() * rows + RoundUp(scale_batch() * b_scales(), 32));
   }
-  constexpr int shared_bytes(int stages) const {
-    return staging_bytes() + kScaleSlots * scale_slot_bytes() + stages * (tile_bytes() + 16);
+  // For the host only: nvcc gets std::gcd wrong where it is left to run on the device.
+  constexpr int shared_bytes(int stages, int splits) const {
+    const int inbox = CeilDiv(consumer_warps(), splits) * (splits - 1) * 16 * cols * 4;
+    return staging_bytes() + kScaleSlots * scale_slot_bytes() + stages * (tile_bytes() + 16) +
+           (splits > 1 ? 16 + inbox : 0);
   }
 };
 

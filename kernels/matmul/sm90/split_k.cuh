@@ -34,7 +34,8 @@ class SplitSum {
       slot += (rank_ - (rank_ > owner)) * kSlot;
 #pragma unroll
       for (int i = 0; i < N; i += 4) {
-        sm90::SendToBlock(owner, slot + 8 * i, {sum[i], sum[i + 1], sum[i + 2], sum[i + 3]},
+        // In this order, sums that add up products keep out of those products' register banks.
+        sm90::SendToBlock(owner, slot + 8 * i, {sum[i + 1], sum[i], sum[i + 3], sum[i + 2]},
                           barrier_);
       }
       return false;
@@ -45,7 +46,7 @@ class SplitSum {
 #pragma unroll
       for (int i = 0; i < N; i += 4) {
         const float4 part = slot[8 * i];
-        sum[i] += part.x, sum[i + 1] += part.y, sum[i + 2] += part.z, sum[i + 3] += part.w;
+        sum[i] += part.y, sum[i + 1] += part.x, sum[i + 2] += part.w, sum[i + 3] += part.z;
       }
     }
     return true;

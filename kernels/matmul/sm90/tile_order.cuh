@@ -1,6 +1,7 @@
 // The order in which persistent blocks take output tiles.
 #pragma once
 
+#include "kernels/common/divisor.h"
 #include "kernels/common/math.h"
 #include "kernels/matmul/row_tiles.h"
 
@@ -10,34 +11,50 @@ namespace warpkiln {
 // columns of a band of rows, so that those in flight form a patch that shares its operands in L2.
 struct TileOrder {
   // pair_m or pair_n is 2 where neighbours along that side share an operand. Only a dense product
-  // can pair along M.
-  TileOrder(const RowTiles& rows, int column_tiles, int pair_m, int pair_n, int band_rows)
+  // can pair along M. With no pair, `splits` blocks may take one tile, each for a part of K.
+  TileOrder(const RowTiles& rows, int column_tiles, int pair_m, int pair_n, int band_rows,
+            int splits = 1)
       : rows(rows),
         pair_m(pair_m),
         pair_n(pair_n),
         cluster(pair_m * pair_n),
+        splits(splits),
         cells_n(CeilDiv(column_tiles, pair_n)),
-        band(band_rows / (rows.height * pair_m)) {}
+        band(std::clamp(CeilDiv(rows.rows, (rows.list ? 1 : rows.height) * pair_m), 1,
+                        std::max(band_rows / (rows.height * pair_m), 1))),
+        band_cells(band.value() * cells_n),
+        sharers(cluster * splits) {}
 
-  // Calls body(row tile, column tile's index) for this block's tiles, after AwaitPreviousKernel().
-  // The second tile of a pair may lie outside the output; its block still loads its share.
+  // Calls body(row tile, column tile's index) for this block's tiles. For groups, it may be called
+  // only after AwaitPreviousKernel(). The second tile of a pair may lie outside the output; its
+  // block still loads its share.
   template <class Body>
   __device__ void ForEachTile(Body body) const {
-    const int shift = cluster - 1, rank = blockIdx.x & shift;
+    const int rank = blockIdx.x & (cluster - 1);
     const uint32_t cells_m = (rows.count() + pair_m - 1) >> (pair_m - 1);
-    for (uint32_t cell = blockIdx.x >> shift; cell < cells_m * cells_n;
-         cell += gridDim.x >> shift) {
-      const uint32_t top = cell / (band * cells_n) * band, in_band = cell - top * cells_n;
-      const uint32_t height = min(band, cells_m - top);
-      body(rows[(top + in_band % height) * pair_m + (rank & (pair_m - 1))],
-           in_band / height * pair_n + (rank & (pair_n - 1)));
+    const uint32_t step = sharers.Divide(gridDim.x).quotient;
+    for (uint32_t cell = sharers.Divide(blockIdx.x).quotient; cell < cells_m * cells_n;
+         cell += step) {
+      const auto [bands, in_band] = band_cells.Divide(cell);
+      const uint32_t top = bands * band.value(), left = cells_m - top;
+      const auto [across, down] = left >= band.value()
+                                      ? band.Divide(in_band)
+                                      : Divisor::Result{in_band / left, in_band % left};
+      body(rows[(top + down) * pair_m + (rank & (pair_m - 1))],
+           across * pair_n + (rank & (pair_n - 1)));
     }
+  }
+
+  __device__ int split_rank() const {
+    return splits > 1 ? sharers.Divide(blockIdx.x).remainder : 0;
   }
 
   RowTiles rows;
   int pair_m, pair_n, cluster;
+  int splits;
   int cells_n;
-  int band;  // In cells.
+  Divisor band, band_cells;  // A band's height and area, in cells.
+  Divisor sharers;           // Blocks that take one cell.
 };
 
 }  // namespace warpkiln

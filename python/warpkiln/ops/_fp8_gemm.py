@@ -53,7 +53,11 @@ _ARGUMENTS = (
     "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, Tensor? bias, Tensor(a!) out,"
     " bool batch_invariant, str? kernel"
 )
-_dense = define_op(f"fp8_gemm({_ARGUMENTS}) -> ()", _C.fp8_gemm, _on_cpu)
+_dense = define_op(
+    f"fp8_gemm({_ARGUMENTS}, bool constant_weights=False) -> ()",
+    _C.fp8_gemm,
+    lambda *args: _on_cpu(*args[:-1]),
+)
 _grouped = define_op(
     f"fp8_grouped_gemm({_ARGUMENTS}, Tensor? offsets, Tensor? counts) -> ()",
     _C.fp8_grouped_gemm,
@@ -72,6 +76,7 @@ def fp8_gemm(
     out_dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
     kernel: str | None = None,
+    constant_weights: bool = False,
 ) -> Tensor:
     """Return `(a * a_scale) @ (b * b_scale).T + bias`.
 
@@ -86,9 +91,11 @@ def fp8_gemm(
             bfloat16 otherwise.
         batch_invariant: Make a row's bits independent of the other rows of the call.
         kernel: One of `kernels("fp8_gemm")`, in place of the planner's choice.
+        constant_weights: Promise that no kernel that may still be running writes `b`. Its first
+            loads then overlap the previous kernel.
     """
     out = product_output(a, b, out, out_dtype, False)
-    _dense(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel)
+    _dense(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, constant_weights)
     return out
 
 
