@@ -12,6 +12,7 @@ from warpkiln.bench import (
     _fp8_gemm,
     _fp8_grouped_gemm,
     _gemm,
+    _model,
     _mx_gemm,
     _quantize_fp8,
     _report,
@@ -28,6 +29,7 @@ SUITES = {
     "quantize_fp8": _quantize_fp8.SUITE,
     "selective_state_update": _ssu.SUITE,
     "causal_conv1d_update": _causal_conv1d.SUITE,
+    "model": _model.SUITE,
 }
 
 
@@ -59,7 +61,8 @@ def _select(names: list[str], shapes: list[tuple[int, ...]]) -> list[tuple[str, 
         for shape in shapes:
             if len(shape) != len(SUITES[name].shape.split(",")):
                 raise UsageError(f"--shape is {shape}, expected {SUITES[name].shape}")
-    return [(name, case) for name in names or SUITES for case in SUITES[name].cases(shapes)]
+    names = names or [name for name in SUITES if name != "model"]  # It needs a large GPU.
+    return [(name, case) for name in names for case in SUITES[name].cases(shapes)]
 
 
 def _check_outputs(json: Path | None, plot: Path | None) -> None:

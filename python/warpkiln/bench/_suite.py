@@ -27,6 +27,8 @@ class Trial:
     flops: int = 0
     # Undoes a call's effect on ring[0], for ops that have state.
     reset: Callable[[], object] = lambda: None
+    # A call takes milliseconds, so one fills a graph, and its host time is of no interest.
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

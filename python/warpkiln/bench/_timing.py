@@ -19,8 +19,8 @@ _MAX_RELATIVE_ERROR = 0.05  # Only catches a wrong call: the tests hold the real
 class Replay:
     """A CUDA graph that calls one contestant on each item of a ring."""
 
-    def __init__(self, call: Call, ring: Sequence[Any]) -> None:
-        items = list(ring) * -(-_MIN_CALLS // len(ring))
+    def __init__(self, call: Call, ring: Sequence[Any], min_calls: int = _MIN_CALLS) -> None:
+        items = list(ring) * -(-min_calls // len(ring))
         self._calls = len(items)
         self._owners = call, items  # The graph has only the addresses of their tensors.
         self._graph = torch.cuda.CUDAGraph()
@@ -70,6 +70,8 @@ def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Replay:
     error = (got.float() - trial.expected).norm() / trial.expected.norm()
     if not error <= _MAX_RELATIVE_ERROR:
         raise ArithmeticError(f"its result is wrong, with a relative error of {error:.3g}")
+    if trial.is_long:
+        return Replay(call, trial.ring, min_calls=1)
     if host_times:
         result.host_us[name] = round(_host_us(call, trial.ring[0]), 2)
     return Replay(call, trial.ring)
