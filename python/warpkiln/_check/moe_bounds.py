@@ -28,7 +28,7 @@ def _rounded_and_slack(h: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return low * scale, (high - low).abs() * scale + _ACTIVATION_ERROR * h.abs()
 
 
-def _exact_and_error(
+def exact_and_error(
     x: Tensor,
     w_up: Tensor,
     w_up_scale: Tensor,
@@ -76,7 +76,7 @@ def _exact_and_error(
 
 def assert_expert_layer(got: Tensor, call: dict[str, Any]) -> None:
     """`call` has the arguments of `moe`, but for `out`, on the device that computed `got`."""
-    bounds.assert_rounded(got, *_exact_and_error(**call))
+    bounds.assert_rounded(got, *exact_and_error(**call))
     # The reference has its own up projection, so a few values land on the other side of a tie.
     whole = reference.moe(**call, out_dtype=torch.float64)
     share = 2**-6 if call.get("format", "fp8") == "fp8" else 2**-8

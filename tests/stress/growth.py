@@ -1,0 +1,37 @@
+"""Prints how each op's time grows when one size is ten times the usual. It needs the GPU alone."""
+
+from tests.stress.draws import Draw
+from tests.stress.ops import OPS
+from warpkiln.bench._timing import Replay
+
+USUAL = {"m": 512, "n": 1536, "k": 1536, "experts": 4, "topk": 2}
+USUAL |= {"batch": 16, "tokens": 2, "heads": 4, "dim": 128, "dstate": 64}
+
+
+def grown_calls(op, seeds=3):
+    """Yields a size's name, a usual call, and that call with the size ten times as large."""
+    for seed in range(seeds):
+        draw = Draw(seed, "cuda", strays=False, **USUAL)
+        usual = op.make(draw)
+        for name in draw.sizes_drawn:
+            sizes = USUAL | {name: 10 * USUAL[name]}
+            yield name, usual, op.make(Draw(seed, "cuda", strays=False, **sizes))
+
+
+def microseconds(op, call):
+    replay = Replay(op.run, [call])
+    return min(replay.microseconds() for _ in range(3))
+
+
+def main():
+    print("the largest time at ten times a size, over the usual time")
+    for op in OPS.values():
+        worst = {}
+        for name, usual, grown in grown_calls(op):
+            ratio = microseconds(op, grown) / microseconds(op, usual)
+            worst[name] = max(worst.get(name, 0), ratio)
+        print(f"{op.name}:", ", ".join(f"{name} {ratio:.1f}" for name, ratio in worst.items()))
+
+
+if __name__ == "__main__":
+    main()

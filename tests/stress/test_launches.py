@@ -1,0 +1,31 @@
+"""Calls of every variant with no reference and no guard bands, for `sanitize.py`."""
+
+import pytest
+import torch
+
+from tests.stress.ops import DECODE, OPS, PREFILL, WAVES, Sample, for_each_variant, samples
+from tests.support.tensors import placed
+
+pytestmark = [pytest.mark.gpu, pytest.mark.stress]
+
+
+@for_each_variant
+def test_variant(name, variant):
+    chosen = samples(name, variant, [DECODE, PREFILL])
+    # Only these take one tile after another, and the others would keep racecheck for minutes.
+    if variant and variant.startswith("sm90") and "stream" not in variant:
+        chosen += samples(name, variant, [WAVES], 1)
+    for sample in chosen:
+        sample.op.run(sample.call(), sample.kernel)
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_moe_without_tma_stores(seed):
+    """initcheck does not see what TMA stores. FP8 products of these widths store in other ways."""
+    call = Sample(OPS["moe"], seed, (70, 288, 160)).call()
+    if call["format"] == "fp8":
+        call = Sample(OPS["moe"], seed, (70, 290, 163)).call()
+        call |= {name: placed(call[name], "padded") for name in ("w_up", "w_down")}
+    OPS["moe"].run(call)
+    torch.cuda.synchronize()
