@@ -39,11 +39,15 @@ def test_fp8_input(library, device, m, layout):
 @both
 @pytest.mark.parametrize("m", [4, 70])
 def test_bfloat16_input(library, device, m):
-    problem = Gemm.random(m, N, K, device, a_dtype=torch.bfloat16)
+    # The two quantisers round a few values differently, so these values need no rounding.
+    problem = Gemm.random(m, N, K, device)
+    x = problem.a.float().unflatten(1, (-1, 128))
+    x[..., 0] = 448
+    x = (x * problem.a_scale.log2().round().exp2()[..., None]).flatten(1)
+    problem = Gemm(x.bfloat16(), problem.b, None, problem.b_scale)
     out = torch.empty(m, N, dtype=torch.bfloat16, device=device)
     assert library.fp8_blockscale_gemm_sm90(problem.a, problem.b, None, problem.b_scale, out) is out
-    # FlashInfer multiplies by a scale's reciprocal, so a few codes round the other way.
-    problem.assert_result(out, accumulation=2**-7)
+    problem.assert_result(out)
 
 
 def test_no_rows():

@@ -128,16 +128,18 @@ def test_compiles_to_one_graph(case, device, written):
 
 
 @pytest.mark.gpu
-def test_generates_with_inductor_and_cuda_graphs(written):
+def test_generates_with_inductor_and_cuda_graphs(tmp_path):
     torch._dynamo.reset()
-    model = from_pretrained(written("experts, compressed mxfp4")[0]).cuda()
+    # Every token takes every expert, so that other rounding cannot change the choice.
+    sizes = {"num_hidden_layers": 1, "mlp_only_layers": [], "num_experts": 2}
+    model = from_pretrained(checkpoints.write(tmp_path, "qwen3_moe", "fp8", **sizes)[0]).cuda()
     scores = {"output_logits": True, "return_dict_in_generate": True}
     expected = generate(model, **scores)
     compiled = transformers.CompileConfig(fullgraph=True)
     got = generate(model, cache_implementation="static", compile_config=compiled, **scores)
     assert hasattr(model, "_compiled_call")
     # The first step after the prompt is the first compiled one, and both have the same input.
-    assert error(got.logits[1], expected.logits[1].cpu()) < 2**-4
+    assert error(got.logits[1], expected.logits[1].cpu()) < FP8_BOUND
 
 
 @pytest.mark.gpu
