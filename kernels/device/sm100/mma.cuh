@@ -1,0 +1,56 @@
+// Products into tensor memory: sums (+)= a * b^T, with a lane for each of a's 128 rows and a column
+// for each row of b. One thread issues them, and they run in the background.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include "kernels/device/sm100/descriptors.h"
+#include "kernels/device/sm100/tensor_memory.cuh"
+
+namespace warpkiln::sm100 {
+
+using TmemSums = TmemPtr<float, 16>;
+using TmemScales = TmemPtr<uint8_t, 4>;  // Four columns for each 128 rows.
+
+__device__ __forceinline__ SharedMatrix SwizzledAt(const void* shared) {
+  return SharedMatrix::Swizzled(ptx::SharedAddress(shared));
+}
+
+// 32 values of K.
+__device__ __forceinline__ void MultiplyE4M3(TmemSums sums, SharedMatrix a, SharedMatrix b, int n,
+                                             bool accumulate) {
+  ptx::MmaF8(sums.address(), a.bits(), b.bits(), instruction::E4M3(n), accumulate);
+}
+
+// 16 values of K, which for `a` are 8 columns.
+__device__ __forceinline__ void MultiplyBFloat16(TmemSums sums, TmemPtr<__nv_bfloat16, 8> a,
+                                                 SharedMatrix b, int n, bool accumulate) {
+  ptx::MmaF16(sums.address(), a.address(), b.bits(), instruction::BFloat16(n), accumulate);
+}
+
+// With kPacked, 64 e2m1 values of K and two scales a row. Otherwise 32 values and one scale.
+template <bool kPacked>
+__device__ __forceinline__ void MultiplyScaled(TmemSums sums, SharedMatrix a, SharedMatrix b,
+                                               uint32_t instruction, TmemScales a_scales,
+                                               TmemScales b_scales, bool accumulate) {
+  if constexpr (kPacked) {
+    ptx::MmaMxF4(sums.address(), a.bits(), b.bits(), instruction, a_scales.address(),
+                 b_scales.address(), accumulate);
+  } else {
+    ptx::MmaMxF8F4(sums.address(), a.bits(), b.bits(), instruction, a_scales.address(),
+                   b_scales.address(), accumulate);
+  }
+}
+
+// Copies the scales of 128 rows. This thread's later products wait for it by themselves.
+__device__ __forceinline__ void CopyScales(TmemScales to, const void* shared) {
+  ptx::CopyScales(to.address(), SharedMatrix::Scales(ptx::SharedAddress(shared)).bits());
+}
+
+// One arrival on a barrier in shared memory, once this thread's products and copies have completed.
+template <class Barrier>
+__device__ __forceinline__ void ArriveWhenDone(Barrier& barrier) {
+  ptx::Commit(ptx::SharedAddress(&barrier));
+}
+
+}  // namespace warpkiln::sm100
