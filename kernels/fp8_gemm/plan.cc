@@ -7,6 +7,10 @@
 #include "kernels/fp8_gemm/sm90/variants.h"
 #endif
 
+#ifdef WARPKILN_FP8_GEMM_SM100
+#include "kernels/fp8_gemm/sm100/variants.h"
+#endif
+
 #ifdef WARPKILN_FP8_GEMM_AMD
 #include "kernels/fp8_gemm/amd/variants.h"
 #endif
@@ -32,6 +36,12 @@ std::span<const Variant> Variants() {
 #ifdef WARPKILN_FP8_GEMM_SM90
     AddStreamVariants(rows);
     AddTileVariants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM100
+    rows.push_back(PromotingVariant(LaunchPromoting));
+#endif
+#ifdef WARPKILN_FP8_GEMM_COLLECTIVE
+    rows.push_back(CollectiveVariant(LaunchCollective));
 #endif
 #ifdef WARPKILN_FP8_GEMM_AMD
     AddAmdVariants(rows);

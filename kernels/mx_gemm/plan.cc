@@ -8,6 +8,10 @@
 #include "kernels/mx_gemm/sm90/variants.h"
 #endif
 
+#ifdef WARPKILN_MX_GEMM_SM100
+#include "kernels/mx_gemm/sm100/variants.h"
+#endif
+
 namespace warpkiln::mx_gemm {
 
 std::span<const Variant> Variants() {
@@ -15,6 +19,9 @@ std::span<const Variant> Variants() {
     std::vector<Variant> rows;
 #ifdef WARPKILN_MX_GEMM_SM90
     AddHopperVariants(rows);
+#endif
+#ifdef WARPKILN_MX_GEMM_SM100
+    AddTmemVariants(rows);
 #endif
 #ifdef WARPKILN_MX_GEMM_AMD_SCALED
     rows.push_back(AmdScaledVariant());

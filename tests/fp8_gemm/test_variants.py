@@ -17,11 +17,24 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("fp8
 def _skip_other_architectures(kernel):
     if kernel.startswith("sm90") and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs an sm_90 GPU")
+    if kernel.startswith("sm100") and torch.cuda.get_device_capability()[0] not in (10, 11):
+        pytest.skip("needs a GPU with tensor memory")
+    if "cutlass" in kernel and torch.cuda.get_device_capability()[0] != 10:
+        pytest.skip("needs an sm_100 or sm_103 GPU")
+
+
+@pytest.fixture(autouse=True)
+def _skip_what_the_collective_refuses(kernel, request):
+    plain = ("every_schedule", "one_call", "previous_kernel", "constant_weights")
+    if "cutlass" in kernel and not any(part in request.node.name for part in plain):
+        pytest.skip("it takes only float32 block scales and an aligned bfloat16 output")
 
 
 def problem_for(kernel, m, n, k, **options):
     options.setdefault("a_dtype", torch.bfloat16 if "quantizing" in kernel else E4M3)
     options.setdefault("row_scales", "row_scales" in kernel)
+    if "cutlass" in kernel:
+        n, options["bias"] = n + -n % 8, False
     return Gemm.random(m, n, k, "cuda", **options)
 
 

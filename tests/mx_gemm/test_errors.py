@@ -111,5 +111,5 @@ def test_forced_kernel_on_the_cpu():
 @pytest.mark.parametrize("kernel", [name for name in wk.kernels("mx_gemm") if name != "simt"])
 def test_forced_kernel_gives_its_reason(kernel):
     problem = MxGemm.random(4, 40, 96, "cuda").placed(b="misaligned")
-    with pytest.raises(ValueError, match=f"'{kernel}' cannot serve .*(aligned|sm_90)"):
+    with pytest.raises(ValueError, match=f"'{kernel}' cannot serve .*(aligned|sm_90|sm_100)"):
         problem.run(kernel=kernel)

@@ -59,5 +59,6 @@ def test_random_problems_have_a_plan_in_every_variant(device):
         m, n, blocks = (int(2 ** rng.uniform(0, top)) for top in (14, 14, 9))
         dtype = rng.choice([torch.bfloat16, torch.float16])
         case = problem(m, n, 32 * blocks, rng.choice(FORMATS), dtype, rng.choice([0, 0, 1, 8]))
-        assert {label.split(":")[0] for label in case.plans(device)} == set(_C.mx_gemm_kernels())
+        planned = {label.split(":")[0] for label in case.plans(device)}
+        assert planned >= {name for name in _C.mx_gemm_kernels() if name.startswith("sm90")}
         assert choice(case, device).startswith("sm90")

@@ -11,12 +11,33 @@ from tests.support.tensors import assert_same_bits, assert_within
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("mx_gemm"))]
 for_each_format = pytest.mark.parametrize("format", FORMATS)
+MX_BY_MX = "sm100_scaled"
 
 
 @pytest.fixture(autouse=True)
 def _skip_other_architectures(kernel):
     if kernel.startswith("sm90") and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs an sm_90 GPU")
+    if kernel.startswith("sm100") and torch.cuda.get_device_capability()[0] not in (10, 11):
+        pytest.skip("needs a GPU with tensor memory")
+
+
+@pytest.fixture(autouse=True)
+def _skip_16_bit_activations(kernel, request):
+    only_16_bits = ("float16", "every_code", "worst_case")
+    if kernel == MX_BY_MX and any(part in request.node.originalname for part in only_16_bits):
+        pytest.skip("it takes no 16-bit activations")
+
+
+def problem_for(kernel, rows, n, k, **options):
+    if kernel == MX_BY_MX:
+        options["a"] = options.get("b", "e2m1")
+    return MxGemm.random(rows, n, k, "cuda", **options)
+
+
+def activations_for(kernel, x, format):
+    """`a`, `a_scale` and `a_format`."""
+    return (*wk.quantize_mx(x, format), format) if kernel == MX_BY_MX else (x, None, None)
 
 
 def labels_of(kernel, problem):
@@ -39,7 +60,7 @@ SHAPES = [(1, 8, 32), (7, 200, 2848), (67, 1001, 384), (300, 264, 4512), (515, 9
 @for_each_format
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_every_schedule(kernel, format, shape):
-    problem = MxGemm.random(*shape, "cuda", b=format, bias=True, acc=True)
+    problem = problem_for(kernel, *shape, b=format, bias=True, acc=True)
     assert_every_schedule(kernel, problem.placed())
 
 
@@ -55,7 +76,7 @@ def test_every_schedule_from_float16(kernel, format):
     ids=["offsets", "counts"],
 )
 def test_every_schedule_in_groups(kernel, rows, groups):
-    problem = MxGemm.random(rows, 328, 1056, "cuda", bias=True, acc=True, **groups)
+    problem = problem_for(kernel, rows, 328, 1056, bias=True, acc=True, **groups)
     assert_every_schedule(kernel, problem.placed())
 
 
@@ -64,8 +85,8 @@ def test_one_call_of_each_kind(kernel, format):
     """Small enough for compute-sanitizer, which sees further with no guard bands in its way."""
     options = {"b": format, "bias": True, "acc": True}
     for problem in (
-        MxGemm.random(13, 296, 2080, "cuda", **options),
-        MxGemm.random(45, 72, 288, "cuda", a=torch.float16, offsets=[-9, 30, 7, 99], **options),
+        problem_for(kernel, 13, 296, 2080, **options),
+        problem_for(kernel, 45, 72, 288, a=torch.float16, offsets=[-9, 30, 7, 99], **options),
     ):
         labels = labels_of(kernel, problem)
         truth = problem.truth(unused=0)
@@ -75,7 +96,7 @@ def test_one_call_of_each_kind(kernel, format):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_outputs(kernel, dtype):
-    problem = MxGemm.random(75, 300, 288, "cuda", bias=True, acc=True)
+    problem = problem_for(kernel, 75, 300, 288, bias=True, acc=True)
     problem = replace(problem, bias=problem.bias.to(dtype), acc=problem.acc.to(dtype))
     truth = problem.truth()
     for layout in ["contiguous", "padded", "odd rows", "misaligned", "transposed"]:
@@ -103,7 +124,7 @@ def test_every_code_under_every_scale(kernel, format):
 
 def test_scales_on_both_sides_of_one(kernel):
     """A warp decodes e2m1 in one of two ways, and may change from one span to the next."""
-    problem = MxGemm.random(20, 400, 4096, "cuda")
+    problem = problem_for(kernel, 20, 400, 4096)
     scale = problem.b_scale.clamp(max=127)
     scale[::37, ::29] = 131
     assert_every_schedule(kernel, replace(problem, b_scale=scale))
@@ -115,7 +136,8 @@ def test_small_integers_are_exact(kernel, format):
     a, b = (torch.randint(-4, 5, (rows, 1152), device="cuda").float() for rows in (70, 328))
     b, b_scale = wk.quantize_mx(b, format)
     b_scale += torch.randint_like(b_scale, 5) - 2
-    problem = MxGemm(a.bfloat16(), b, None, b_scale, b_format=format)
+    a, a_scale, a_format = activations_for(kernel, a.bfloat16(), format)
+    problem = MxGemm(a, b, a_scale, b_scale, a_format, format)
     exact, _ = problem.truth()
     for label in labels_of(kernel, problem):
         assert torch.equal(problem.run(kernel=label, out_dtype=torch.float32), exact), label
@@ -142,7 +164,7 @@ def test_worst_case_accumulation(kernel):
 
 
 def test_repeats_under_load(kernel):
-    problem = MxGemm.random(24, 2112, 4096, "cuda")
+    problem = problem_for(kernel, 24, 2112, 4096)
     first = problem.run(kernel=kernel, out_dtype=torch.float32)
     noise, other = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
     other.wait_stream(torch.cuda.current_stream())
@@ -166,7 +188,9 @@ def test_reads_what_the_previous_kernel_wrote(kernel):
             b, b_scale = wk.quantize_mx(weight, "e2m1")
             for _ in range(2):
                 pause()
-                x = wk.mx_gemm(x, b, None, b_scale, b_format="e2m1", acc=x, kernel=kernel)
+                a, a_scale, a_format = activations_for(kernel, x, "e4m3")
+                pause()
+                x = MxGemm(a, b, a_scale, b_scale, a_format, acc=x).run(kernel=kernel)
         return x
 
     expected = chain(torch.cuda.synchronize)

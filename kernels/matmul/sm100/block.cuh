@@ -1,0 +1,155 @@
+// What the warps of a block share: its tiles, its part of K, and the rings of buffers between them.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/common/matrix.h"
+#include "kernels/device/sm100/mma.cuh"
+#include "kernels/device/sm90/tma.cuh"
+#include "kernels/matmul/sm100/layout.h"
+#include "kernels/matmul/sm90/split_k.cuh"
+#include "kernels/matmul/sm90/tile_order.cuh"
+
+namespace warpkiln::sm100 {
+
+struct TileParams {
+  CUtensorMap weights_map, tokens_map;
+  Layout layout;
+  TileOrder order;
+  int n, spans;
+  int loaded_bytes;  // By TMA, for each stage.
+  sm90::CacheHint weights_hint;
+  Matrix bias, acc, out;  // The first two have null data if they are absent.
+};
+
+struct Tile {
+  RowTile rows;
+  int col;
+  int tokens;  // That are multiplied: whole chunks. Those past rows.end_row hold anything.
+};
+
+// One side's place in a ring of buffers. Its hand-overs also order accesses to tensor memory.
+class Ring {
+ public:
+  __device__ Ring(sm90::StageBarriers* barriers, int size) : barriers_(barriers), size_(size) {}
+
+  __device__ int index() const { return position_.stage; }
+  __device__ sm90::Barrier& full() const { return barriers_[index()].full; }
+  __device__ sm90::Barrier& empty() const { return barriers_[index()].empty; }
+  __device__ void Advance() { position_.Advance(size_); }
+
+  __device__ void AwaitFull() const {
+    full().wait(position_.phase);
+    FenceAfterSync();
+  }
+  __device__ void AwaitEmpty() const {
+    empty().wait(position_.phase ^ 1);
+    FenceAfterSync();
+  }
+
+ private:
+  sm90::StageBarriers* barriers_;
+  int size_;
+  sm90::RingPosition position_;
+};
+
+// One arrival for a whole warp.
+__device__ __forceinline__ void ArriveAsWarp(sm90::Barrier& barrier) {
+  FenceBeforeSync();
+  __syncwarp();
+  if (sm90::LaneIndex() == 0) barrier.arrive();
+}
+
+// The arrivals that complete a barrier, where it is not one.
+struct Arrivals {
+  int scales_read, sums_read, widened = 1;
+};
+
+class Block {
+ public:
+  static constexpr int kMaxSums = 4, kWidened = 2;
+
+  __device__ Block(const TileParams& params, char* shared)
+      : params(params),
+        shared_(shared),
+        rank_(params.order.split_rank()),
+        first_span_(params.spans * rank_ / params.layout.splits),
+        end_span_(params.spans * (rank_ + 1) / params.layout.splits) {}
+
+  // All threads.
+  __device__ void InitBarriers(Arrivals arrivals) const {
+    const auto init = [](auto& ring, int full, int empty) {
+      if (threadIdx.x >= sizeof(ring) / sizeof(ring[0])) return;
+      ring[threadIdx.x].full.init(full);
+      ring[threadIdx.x].empty.init(empty);
+    };
+    init(control().stages, 1, 1);
+    init(control().scales, 1, arrivals.scales_read);
+    init(control().sums, 1, arrivals.sums_read);
+    init(control().widened, arrivals.widened, 1);
+    if (threadIdx.x == 0) split_sum().InitBarrier(4 * params.layout.tokens / kChunk);
+    sm90::PublishBarriers(params.layout.splits > 1);
+  }
+
+  template <class Body>
+  __device__ void ForEachTile(Body body) const {
+    const Layout& layout = params.layout;
+    params.order.ForEachTile([&](RowTile rows, int column) {
+      // A split's barrier expects a full tile.
+      const int tokens =
+          layout.splits > 1 ? layout.tokens : RoundUp(rows.end_row - rows.row, kChunk);
+      body(Tile{rows, column * kWeightRows, tokens});
+    });
+  }
+
+  __device__ int first_span() const { return first_span_; }
+  __device__ int end_span() const { return end_span_; }
+
+  // From TMA to the tensor cores.
+  __device__ Ring stages() const { return {control().stages, params.layout.stages}; }
+  __device__ char* weights(const Ring& stages) const {
+    return shared_ + stages.index() * params.layout.stage_bytes;
+  }
+  __device__ char* tokens(const Ring& stages) const {
+    return weights(stages) + params.layout.tokens_offset;
+  }
+
+  // From the warps that fetch scales to whoever applies them.
+  __device__ Ring scales() const { return {control().scales, kScaleSlots}; }
+  __device__ char* scale_words(const Ring& scales, int word) const {
+    const Layout& layout = params.layout;
+    return shared_ + layout.scales_offset +
+           (scales.index() * kSlotWords + word) * layout.word_bytes;
+  }
+
+  // In tensor memory: from the tensor cores to the warps that read sums, and to them from the warps
+  // that widen weights.
+  __device__ Ring sums(int buffers) const { return {control().sums, buffers}; }
+  __device__ Ring widened() const { return {control().widened, kWidened}; }
+
+  // Each chunk of each quarter of the lanes counts as one of its warps.
+  __device__ SplitSum<kChunk> split_sum() const {
+    return {params.layout.splits, rank_, shared_ + params.layout.inbox_offset, control().inbox};
+  }
+
+  __device__ TmemSlot& tmem_slot() const { return control().tmem; }
+
+  const TileParams& params;
+
+ private:
+  struct Control {
+    sm90::StageBarriers stages[kMaxStages], scales[kScaleSlots], sums[kMaxSums], widened[kWidened];
+    sm90::Barrier inbox;
+    TmemSlot tmem;
+  };
+  static_assert(sizeof(Control) <= kControlBytes);
+
+  __device__ Control& control() const {
+    return *reinterpret_cast<Control*>(shared_ + params.layout.control_offset);
+  }
+
+  char* shared_;
+  int rank_, first_span_, end_span_;
+};
+
+}  // namespace warpkiln::sm100

@@ -1,0 +1,52 @@
+// The rows of the variant table for chips with tensor memory.
+#pragma once
+
+#include "kernels/matmul/sm100/layout.h"
+#include "kernels/mx_gemm/variant.h"
+
+namespace warpkiln::mx_gemm {
+
+// Two e2m1 operands stay packed. Beside an 8-bit one, TMA pads e2m1 to a byte for each value.
+constexpr bool IsPacked(const Problem& problem) {
+  return problem.format == MxFormat::kE2M1 && problem.a_format == MxFormat::kE2M1;
+}
+constexpr bool IsPadded(const Problem& problem) {
+  return (problem.format == MxFormat::kE2M1) != (problem.a_format == MxFormat::kE2M1);
+}
+
+constexpr sm100::SpanShape ScaledSpan(bool packed, MxFormat weights) {
+  const int depth = packed ? 256 : 128;
+  return {
+      .depth = depth,
+      .weight_bytes = sm100::kRowBytes,
+      .token_bytes = sm100::kRowBytes,
+      .scales_tokens = true,
+      .max_tokens = 192,
+      .max_stages = packed ? 5 : 10,
+      .weight_dram_bytes = float(depth / ValuesPerByte(weights) + depth / kMxBlockSize),
+      .cycles_per_token = 2,
+      .least_cycles = 256,
+  };
+}
+
+constexpr sm100::SpanShape WideningSpan(MxFormat weights, int planes) {
+  return {
+      .depth = 128,
+      .weight_bytes = 128 / ValuesPerByte(weights),
+      .token_bytes = 256 * planes,
+      .scales_tokens = false,
+      .max_tokens = 192,
+      .max_stages = sm100::kMaxStages,
+      .weight_dram_bytes = float(128 / ValuesPerByte(weights) + 128 / kMxBlockSize),
+      .cycles_per_token = 4.f * planes,
+      .least_cycles = 400,
+  };
+}
+
+using LaunchFunction = void (*)(const Operands&, const Schedule&, Stream);
+Variant ScaledVariant(LaunchFunction launch);
+Variant WideningVariant(LaunchFunction launch);
+
+void AddTmemVariants(std::vector<Variant>& table);
+
+}  // namespace warpkiln::mx_gemm
