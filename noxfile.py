@@ -183,6 +183,13 @@ def servers(session: nox.Session) -> None:
 
 
 @nox.session
+def triton(session: nox.Session) -> None:
+    """Ask Triton for AMD's lane layouts and descriptors again. `-- --check` only compares."""
+    python = shared_venv("triton", ROOT / "tests/amd/requirements.txt") / "bin/python"
+    session.run(python, "-B", "-Wignore", "tests/amd/ask_triton.py", *session.posargs)
+
+
+@nox.session
 def lock(session: nox.Session) -> None:
     """Resolve third_party/pins.toml, or only its tables named after `--`, into lock.json."""
     session.run(tool("python"), "tools/update_lock.py", *session.posargs)

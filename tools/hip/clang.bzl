@@ -3,14 +3,11 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
 
 def source_flags(ctx, context):
-    """The options that every compilation of a HIP source has, for any processor.
+    """Returns the options that every compilation of a HIP source has, for any processor.
 
     Args:
       ctx: The context of a rule or aspect that uses the C++ toolchain.
       context: The CompilationContext of the source.
-
-    Returns:
-      An Args object.
     """
     cc_toolchain = find_cc_toolchain(ctx)
     args = ctx.actions.args()

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load("//tools:abi.bzl", "abi_opts")
 load("//tools:flags.bzl", "FlagInfo")
 load("//tools:vendors.bzl", "if_hip")
 load("//tools/cuda:archs.bzl", "HIP_ARCHS", "checked_archs")
@@ -14,7 +15,7 @@ HipInfo = provider(
     fields = {
         "archs": "The architectures that it was compiled for.",
         "assembly": "The files that its code objects were assembled from.",
-        "copts": "Its own options.",
+        "copts": "Its options, beside those of every HIP source.",
         "portable": "Whether it suits every architecture.",
         "srcs": "Its translation units.",
     },
@@ -102,6 +103,10 @@ def _compile(ctx, srcs, archs, context, copts):
             run_clang(ctx, toolkit, source + host, inputs, objects[-1], "HipCompile")
     return objects + [_embed(ctx, toolkit, symbol, code_objects)], assembly
 
+def _for_our_clang(words):
+    # Another compiler's built-in headers would not suit this one.
+    return [word for before, word in zip([""] + words, words) if not word.startswith("-resource-dir") and before != "-resource-dir"]
+
 def _hip_library_impl(ctx):
     suited = checked_archs(ctx.attr.archs, ctx.label, HIP_ARCHS) or HIP_ARCHS
     archs = [arch for arch in ctx.attr._build_config[FlagInfo].value if arch in suited]
@@ -121,7 +126,8 @@ def _hip_library_impl(ctx):
         **common
     )
     srcs = [src for src in ctx.files.srcs if archs and src.extension == "cu"]
-    copts = ["-D" + define for define in ctx.attr.local_defines] + ctx.attr.copts
+    abi = _for_our_clang(abi_opts(ctx, cc_toolchain, features))
+    copts = abi + ["-D" + define for define in ctx.attr.local_defines] + ctx.attr.copts
     objects, assembly = _compile(ctx, srcs, archs, context, copts) if srcs else ([], [])
     linking_context, _ = cc_common.create_linking_context_from_compilation_outputs(
         compilation_outputs = cc_common.create_compilation_outputs(objects = depset(objects), pic_objects = depset(objects)),

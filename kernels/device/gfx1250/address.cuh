@@ -1,4 +1,4 @@
-// Pointers as the copy and barrier instructions take them.
+// What the copy and barrier instructions share.
 #pragma once
 
 #include <cstdint>
@@ -13,5 +13,8 @@ using InLds = __attribute__((address_space(3))) T*;
 __device__ __forceinline__ uint32_t LdsAddress(const void* pointer) {
   return uint32_t(uintptr_t(InLds<const char>(pointer)));
 }
+
+// The compiler does not know that copies write LDS. This keeps its accesses on their side of one.
+__device__ __forceinline__ void PinLdsAccesses() { asm volatile("" ::: "memory"); }
 
 }  // namespace warpkiln::gfx1250

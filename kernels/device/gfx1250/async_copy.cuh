@@ -24,6 +24,7 @@ __device__ __forceinline__ void CopyAsync(void* lds, const void* global) {
 template <int kPending = 0>
 __device__ __forceinline__ void WaitForAsyncCopies() {
   __builtin_amdgcn_s_wait_asynccnt(kPending);
+  PinLdsAccesses();
 }
 
 }  // namespace warpkiln::gfx1250

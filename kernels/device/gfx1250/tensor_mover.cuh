@@ -39,9 +39,10 @@ struct TensorBox {
     constexpr uint32_t kPadding = kPadBytes ? kPads | kInterval | (kPadBytes / 4u - 1) << 25 : 0;
     const bool signals = barrier != kNoBarrier;
     return {{kValid, lds, uint32_t(global), uint32_t(global >> 32) | kImageType},
-            {kSize | kPadding | (signals ? kSignals : 0), (signals ? barrier / 8 : 0) | cols << 16,
-             cols >> 16 | rows << 16, rows >> 16 | uint32_t{kCols} << 16, kRows,
-             uint32_t(row_stride), uint32_t(row_stride >> 32) & 0xffff, 0}};
+            {kSize | kPadding | (signals ? kSignals : 0),
+             (signals ? barrier / 8 & 0xffff : 0) | cols << 16, cols >> 16 | rows << 16,
+             rows >> 16 | uint32_t{kCols} << 16, kRows, uint32_t(row_stride),
+             uint32_t(row_stride >> 32) & 0xffff, 0}};
   }
 
   // Starts one copy for the wave, whose lanes all pass the same arguments. When it has landed,
@@ -52,6 +53,7 @@ struct TensorBox {
     const TensorDescriptor descriptor =
         Describe(reinterpret_cast<uint64_t>(from.data), from.row_stride, from.rows, from.cols,
                  LdsAddress(lds), barrier ? LdsAddress(barrier) : kNoBarrier);
+    PinLdsAccesses();
     __builtin_amdgcn_tensor_load_to_lds(
         __builtin_bit_cast(Registers<uint32_t, 4>, descriptor.addresses),
         __builtin_bit_cast(Registers<int, 8>, descriptor.shape), Registers<int, 4>{},
@@ -64,6 +66,7 @@ struct TensorBox {
 template <int kPending = 0>
 __device__ __forceinline__ void WaitForTensorLoads() {
   __builtin_amdgcn_s_wait_tensorcnt(kPending);
+  PinLdsAccesses();
 }
 
 }  // namespace warpkiln::gfx1250

@@ -31,7 +31,7 @@ static __device__ float At(const Matrix& matrix, int row, int col) {
 }
 
 __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ Operands p) {
-  __shared__ alignas(16) Slab a, b;
+  alignas(16) __shared__ Slab a, b;
   const int tiles_n = CeilDiv(p.n, kTile);
   const int tile_m = blockIdx.x / tiles_n, tile_col = blockIdx.x % tiles_n * kTile;
   const int row = threadIdx.x / (kTile / kPerThread) * kPerThread;

@@ -28,7 +28,7 @@ static __device__ float2 WeightPair(const Matrix& b, MxFormat format, int row, i
 }
 
 __global__ __launch_bounds__(kThreads) void SimtKernel(const __grid_constant__ Operands op) {
-  __shared__ alignas(16) float a[kMxBlockSize][kTileRows + 4];
+  alignas(16) __shared__ float a[kMxBlockSize][kTileRows + 4];
   const Problem& problem = op.problem;
   const int tiles_n = CeilDiv(problem.n, kThreads), tile_m = blockIdx.x / tiles_n;
   const int col = blockIdx.x % tiles_n * kThreads + threadIdx.x, b_row = min(col, problem.n - 1);

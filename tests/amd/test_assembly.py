@@ -1,0 +1,88 @@
+"""The assembly that ships: the intended instructions are there, and no kernel needs scratch."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from runfiles import runfiles
+
+PATHS = os.environ.get("ASSEMBLY", "").split()
+
+# What each kernel of a source has: for gfx942, gfx950 and gfx1250.
+SCALED = [None, "v_mfma_scale_f32_16x16x128_f8f6f4", "v_wmma_scale_f32_16x16x128_f8f6f4"]
+HALVES = ["v_mfma_f32_16x16x16_", "v_mfma_f32_16x16x32_", "v_wmma_f32_16x16x32_"]
+MULTIPLIES = {
+    "fp8_gemm/amd/_objs/amd/tile.cu": ["v_mfma_f32_16x16x32_fp8_fp8", *SCALED[1:]],
+    "gemm/amd/_objs/amd/tile.cu": [name + "b?f16" for name in HALVES],
+    "mx_gemm/amd/_objs/decoding/decoding.cu": [name + "bf16" for name in HALVES],
+    "mx_gemm/amd/_objs/scaled/scaled.cu": SCALED,
+}
+COPIES = [["global_load_dwordx4", "ds_write_b128"]] * 2 + [
+    ["tensor_load_to_lds", "s_wait_tensorcnt 0x2", "s_wait_tensorcnt 0x0"]
+]
+CHIPS = ["gfx942", "gfx950", "gfx1250"]
+
+
+def read(path):
+    return Path(runfiles.Create().Rlocation(path)).read_text()
+
+
+def kernels(source, chip):
+    """Each kernel's instructions, by its mangled name."""
+    if not any(path.endswith(f".{chip}.s") for path in PATHS):
+        pytest.skip(f"not built for {chip}")
+    (path,) = (path for path in PATHS if path.endswith(f"/{source}.{chip}.s"))
+    found = dict(re.findall(r"^(_Z\w+):(.*?)^\.Lfunc_end", read(path), re.M | re.S))
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.partition("/")[2])
+def test_no_scratch_memory(path):
+    text = read(path)
+    for key in ("private_segment_fixed_size", "vgpr_spill_count"):
+        assert set(re.findall(rf"\.{key}: +(\d+)", text)) == {"0"}, key
+    assert not re.search(r"^\s+(scratch_|s_swappc|s_swap_pc)", text, re.M)
+
+
+@pytest.mark.parametrize(
+    ("source", "index"), [(s, i) for s, names in MULTIPLIES.items() for i in range(3) if names[i]]
+)
+def test_products_use_the_intended_instructions(source, index):
+    for name, text in kernels(source, CHIPS[index]).items():
+        for instruction in [MULTIPLIES[source][index], *COPIES[index]]:
+            assert re.search(rf"^\s+{instruction}\b", text, re.M), (name, instruction)
+
+
+@pytest.mark.parametrize(
+    ("chip", "a", "b"),
+    [
+        ("gfx950", ["", "cbsz:1", "cbsz:4"], ["", "blgp:1", "blgp:4"]),
+        (
+            "gfx1250",
+            ["", "matrix_a_fmt:MATRIX_FMT_BF8", "matrix_a_fmt:MATRIX_FMT_FP4"],
+            ["", "matrix_b_fmt:MATRIX_FMT_BF8", "matrix_b_fmt:MATRIX_FMT_FP4"],
+        ),
+    ],
+)
+def test_each_format_pair_has_a_kernel_that_names_it(chip, a, b):
+    pairs = set()
+    for text in kernels("mx_gemm/amd/_objs/scaled/scaled.cu", chip).values():
+        lines = re.findall(r"v_\w+_scale_f32.*", text)
+        (pair,) = {" ".join(re.findall(r"(?:cbsz|blgp|matrix_._fmt):\w+", line)) for line in lines}
+        pairs.add(pair)
+    assert pairs == {f"{x} {y}".strip() for x in a for y in b}
+
+
+def test_the_librarys_copies_and_barriers():
+    text = "".join(kernels("probes.cu", "gfx1250").values())
+    for instruction in [
+        *(f"global_load_async_to_lds_b{bits}" for bits in (32, 128)),
+        "s_wait_asynccnt 0x1",
+        "ds_atomic_barrier_arrive_rtn_b64",
+        "ds_atomic_async_barrier_arrive_b64",
+        *(f"buffer_load_{kind}" for kind in ("u8", "u16", "b32", "b128")),
+        *(f"buffer_store_b{bits}" for bits in (8, 16, 32, 128)),
+    ]:
+        assert re.search(rf"^\s+{instruction}\b", text, re.M), instruction

@@ -1,0 +1,36 @@
+"""The model must catch what it is there for. BUILD.bazel plants these bugs in the real sources."""
+
+import ctypes
+from dataclasses import replace
+
+import pytest
+
+from tests.amd.gpus import add_kernels, files, only_on, stand_in
+from tests.support.mx import MxGemm
+
+pytestmark = only_on("gfx1250")
+NONE, SCALE_LAYOUT, OPERAND_LAYOUT, DROPPED_WAIT, SHORT_WAIT, DROPPED_BARRIER = range(6)
+
+
+@pytest.fixture
+def planted():
+    add_kernels(stand_in(), files("MUTANT"))
+    switch = ctypes.c_int.in_dll(stand_in(), "model_planted_bug")
+    yield switch
+    switch.value = NONE
+    add_kernels(stand_in(), files("KERNELS"))
+
+
+@pytest.mark.parametrize("bug", range(1, 6))
+def test_it_is_caught(planted, bug):
+    problem = MxGemm.random(40, 72, 640, "cpu", a="e4m3", b="e2m1")
+    problem.check(kernel="amd_scaled")
+    planted.value = bug
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        problem.check(kernel="amd_scaled")
+
+
+def test_unit_scales_would_hide_a_wrong_scale_layout(planted):
+    planted.value = SCALE_LAYOUT
+    problem = MxGemm.random(40, 72, 640, "cpu", a="e4m3", b="e2m1")
+    replace(problem, a_scale=None, b_scale=None).check(kernel="amd_scaled")
