@@ -12,6 +12,9 @@ FAMILIES = {
     "sm_90": ("sm_90",),
     "sm_100": ("sm_100", "sm_103", "sm_110"),
     "sm_120": ("sm_120", "sm_121"),
+    "gfx942": ("gfx942",),
+    "gfx950": ("gfx950",),
+    "gfx1250": ("gfx1250",),
     "Iluvatar": ("Iluvatar",),
 }
 
@@ -24,6 +27,7 @@ MAMBA = ("selective_state_update", "causal_conv1d_update")
 OPS = FP8 + MX + GEMM + MOE + QUANTIZERS + MAMBA
 
 COMPILED = "compiled only"
+MODELLED = "run in a model, never on hardware"
 ON_H200 = "run on an H200"
 
 
@@ -51,6 +55,12 @@ ROWS = [
     Row("sm_100", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
     Row("sm_120", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
     Row("sm_120", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
+    Row("gfx942", FP8 + MX + GEMM + MOE, "MFMA", MODELLED),
+    Row("gfx942", QUANTIZERS + MAMBA, "generic", MODELLED),
+    Row("gfx950", FP8 + MX + GEMM + MOE, "scaled MFMA", MODELLED),
+    Row("gfx950", QUANTIZERS + MAMBA, "generic", MODELLED),
+    Row("gfx1250", FP8 + MX + GEMM + MOE, "tensor data mover and scaled WMMA", MODELLED),
+    Row("gfx1250", QUANTIZERS + MAMBA, "generic", MODELLED),
     Row(
         "Iluvatar", GEMM, "cuinfer, in float16", "run in a model of the library, never on hardware"
     ),
