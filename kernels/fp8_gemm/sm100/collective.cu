@@ -1,3 +1,9 @@
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+// CUTLASS calls this one function of the driver directly, and we never link the driver.
+#define cuDriverGetVersion(version) CUresult(cudaDriverGetVersion(version))
+
 // clang-format off: CUTLASS's headers need this order.
 #include "cute/tensor.hpp"
 #include "cutlass/epilogue/collective/collective_builder.hpp"
