@@ -2,6 +2,7 @@
 
 #include "kernels/common/fail.h"
 #include "kernels/runtime/cuda.h"
+#include "kernels/runtime/small_maps.h"
 
 namespace warpkiln {
 namespace {
@@ -39,6 +40,7 @@ CUtensorMap Encode(int rank, const MatrixStack& stack, int64_t rows, int64_t col
     FailInternally(Concat("CUDA refused a tensor map of ", rows, " x ", cols, " with row stride ",
                           matrix.row_stride, ": error ", status));
   }
+  MendIfSmall(map, stack, rows, cols * size);
   return map;
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/common/fail.h"
 #include "kernels/runtime/cuda.h"
+#include "kernels/runtime/small_maps.h"
 
 namespace warpkiln::mx_gemm {
 
@@ -17,6 +18,7 @@ CUtensorMap MakePaddingMap(const MatrixStack& codes, int64_t rows, int64_t value
           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
     FailInternally(Concat("CUDA refused a map of ", rows, " x ", values, " e2m1: error ", status));
   }
+  MendIfSmall(map, codes, rows, values / 2);
   return map;
 }
 
