@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,9 +32,10 @@ class _Contestants:
         self.b, self.b_scale = wk.quantize_fp8(weight, (128, 128))
         self.out = torch.empty(m, n, device="cuda", dtype=torch.bfloat16)
 
-    def ours(self, from_bf16: bool) -> Call:
+    def ours(self, from_bf16: bool, **options: Any) -> Call:
         a, a_scale = (self.x, None) if from_bf16 else (self.a, self.a_scale)
-        return lambda b: wk.fp8_gemm(a, b, a_scale, self.b_scale, out=self.out)
+        gemm = partial(wk.fp8_gemm, **options) if options else wk.fp8_gemm
+        return lambda b: gemm(a, b, a_scale, self.b_scale, out=self.out)
 
     def deepgemm(self, from_bf16: bool) -> Call:
         import deep_gemm
@@ -82,6 +84,8 @@ def _trial(m: int, n: int, k: int, from_bf16: bool) -> Trial:
     helped = " + our quantiser" if from_bf16 else ""
     contestants: dict[str, Callable[[], Call]] = {
         OURS: partial(field.ours, from_bf16),
+        f"{OURS} constant_weights": partial(field.ours, from_bf16, constant_weights=True),
+        f"{OURS} batch_invariant": partial(field.ours, from_bf16, batch_invariant=True),
         f"deepgemm{helped}": partial(field.deepgemm, from_bf16),
         f"cublas{helped}": partial(field.cublas, from_bf16),
         "flashinfer": partial(field.flashinfer, from_bf16),

@@ -40,6 +40,11 @@ def _summary(results: Sequence[Result]) -> list[str]:
             f" from {min(ratios):.2f}x to {max(ratios):.2f}x"
         )
     first = results[0]
+    for name in (name for name in first.us if name.startswith(f"{OURS} ")):
+        if ratios := [
+            r.us[r.best_peer] / r.us[name] for r in results if r.best_peer and name in r.us
+        ]:
+            lines.append(f"{name}: {statistics.geometric_mean(ratios):.3f}x")
     if first.host_us:
         times = ", ".join(f"{name} {us:.1f}" for name, us in first.host_us.items())
         lines.append(f"host time of an eager call ({first.label}), in us: {times}")
