@@ -22,7 +22,7 @@ inline constexpr int kReservedSharedBytes = 1024;  // By the system, for each bl
 // models' shapes. docs/tuning.md has the method.
 
 // What a separate kernel that quantises `a` adds. Larger inputs cost more, but the same for all.
-inline constexpr float kQuantizePassUs = 1.22f;
+inline constexpr float kQuantizePassUs = 1.93f;
 
 // A cluster must fit in one group of SMs, which leaves some unused.
 inline int UsableSms(const DeviceFacts& device, int cluster) {
@@ -30,7 +30,7 @@ inline int UsableSms(const DeviceFacts& device, int cluster) {
 }
 
 inline float DramUs(double bytes, const DeviceFacts& device) {
-  constexpr double kEfficiency = 0.911;
+  constexpr double kEfficiency = 0.957;
   return bytes / (kEfficiency * 1e3 * device.dram_gb_per_s);
 }
 

@@ -33,21 +33,19 @@ float CostUs(StreamShape shape, const Problem& problem, const DeviceFacts& devic
       double(CeilDiv(blocks_per_sm, fit)) * CeilDiv(k_blocks, shape.depth);
 
   // Each further tile of tokens reads the weights again, partly from L2.
-  const double passes = 1 + 0.263 * (CeilDiv(problem.m, shape.tokens) - 1);
+  const double passes = 1 + 0.224 * (CeilDiv(problem.m, shape.tokens) - 1);
   const float memory = DramUs(passes * problem.n * problem.k, device);
   const float arithmetic = double(blocks_per_sm) * k_blocks *
-                           (layout.consumer_warps / 4 * (0.0612 + 0.00157 * shape.tokens) +
-                            (shape.quantizes ? 0.00892 * layout.token_rows : 0));
-  const float one_warp = stages_in_turn * (0.134 + shape.depth * (0.0279 + 0.00119 * shape.tokens) +
-                                           (shape.quantizes ? 0.175 : 0));
-  const float latency = stages_in_turn / schedule.stages * 0.629;
+                           (layout.consumer_warps / 4 * (0.079 + 0.00147 * shape.tokens) +
+                            (shape.quantizes ? 0.00729 * layout.token_rows : 0));
+  const float one_warp = stages_in_turn * (0.11 + shape.depth * (0.0258 + 0.00246 * shape.tokens) +
+                                           (shape.quantizes ? 0.196 : 0));
+  const float latency = stages_in_turn / schedule.stages * 0.902;
 
   const bool next_kernel_fits = fit >= 2 * blocks_per_sm;
-  const float start = 1.9 + (quantize_pass      ? kQuantizePassUs + 0.309
-                             : next_kernel_fits ? 0
-                                                : 0.545);
+  const float start = 1.12 + (quantize_pass ? kQuantizePassUs + 0.27 : next_kernel_fits ? 0 : 1.05);
   const float outputs = float(blocks_per_sm) * schedule.weight_rows * shape.tokens;
-  const float epilogue = split ? 0.182 + outputs * 1.94e-4 : outputs * 0.969e-4;
+  const float epilogue = split ? 0.23 + outputs * 3.58e-4 : outputs * 1.3e-4;
   return SoftMax({memory, arithmetic, one_warp, latency}) + start + epilogue;
 }
 

@@ -102,12 +102,22 @@ __device__ void Consume(const TileParams& p, TileRing<kShape> ring, char* shared
   });
 }
 
+// Each launch's parameters start out uncached, and a miss takes 450 cycles. With each warp touching
+// another line, the misses overlap.
+__device__ __forceinline__ void TouchParameters(const TileParams& p) {
+  constexpr int kLineWords = 16, kWords = (sizeof(p) - offsetof(TileParams, op)) / 4;
+  const int word =
+      reinterpret_cast<const int*>(&p.op)[min(threadIdx.x / 32 * kLineWords, kWords - 1)];
+  if (word == INT_MIN) __nanosleep(0);  // A use, so that the load stays.
+}
+
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
 template <int kRows, int kCols, bool kRowScales, int kThreads, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     TileKernel(const __grid_constant__ TileParams p) {
   constexpr TileShape kShape{kRows, kCols, kRowScales};
   extern __shared__ __align__(1024) char shared[];
+  TouchParameters(p);
   const TileRing<kShape> ring(shared, p.stages);
   ring.InitBarriers(p.order);
   sm90::PublishBarriers(p.order.cluster * p.order.splits > 1);
@@ -125,7 +135,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 
 template <TileShape kShape>
 void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
-  constexpr int kBandRows = 2048;
+  // Small groups share nothing, so each reads its weights in one run.
+  const int band_rows = op.row_tiles.list && schedule.streams_b ? kShape.rows : 2048;
   const int pair_m = schedule.pair_m, pair_n = schedule.pair_n;
   const int a_rows =
       std::min(kShape.rows, pair_n > 1 ? RoundUp(op.max_group_rows, 16) : op.max_group_rows);
@@ -137,7 +148,7 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
                      ? MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true})
                      : CUtensorMap{},
       .op = op,
-      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, kBandRows,
+      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, band_rows,
                 schedule.splits},
       .stages = schedule.stages,
       .a_rows = a_rows,

@@ -98,6 +98,10 @@ class TileMainloop {
     constexpr int kSteps = kBlocks * kParts, kLag = kShape.overlaps();
     Product products[1 + kLag];
     Scales scales[kBlocks] = {first};
+    // A load behind a running product waits for it, so narrow tiles read all their scales now.
+    constexpr bool kReadsAhead = kShape.cols <= 64;
+#pragma unroll
+    for (int d = 1; kReadsAhead && d < kBlocks; ++d) scales[d].Read(slot(), d, warp_);
     int stages[kBlocks];
     bool next_is_full;
 #pragma unroll
@@ -105,7 +109,7 @@ class TileMainloop {
       if (const int d = step / kParts, part = step % kParts; step < kSteps) {
         if (part == 0 && d > 0) {
           // Before the product: a load issued behind it would hold up its later instructions.
-          scales[d].Read(slot(), d, warp_);
+          if (!kReadsAhead) scales[d].Read(slot(), d, warp_);
           ring_.AwaitFull();
         }
         stages[d] = ring_.stage();

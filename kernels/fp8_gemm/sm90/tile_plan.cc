@@ -28,32 +28,32 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
                                           : std::ceil(tiles / schedule.blocks);
   const double stages_in_turn = tiles_in_turn * k_blocks, whole_waves = std::ceil(tiles / sms);
   // Idle SMs in the last wave leave power, and so a higher clock, to the others.
-  const double waves = 0.389 * whole_waves + 0.611 * tiles / sms;
+  const double waves = 0.658 * whole_waves + 0.342 * tiles / sms;
   const double area = shape.rows * shape.cols / (128.0 * 128);
   const int a_rows = std::min(shape.rows, problem.max_group_rows);
   const double stage_size = (a_rows + shape.cols) / 128.0;
 
   // Some of a group's further tiles miss its weights in L2.
   const double experts = UsedExperts(problem);
-  const double passes = problem.experts ? experts + 0.106 * (row_tiles - experts) : 1;
+  const double passes = problem.experts ? experts + 0.114 * (row_tiles - experts) : 1;
   const float memory =
-      DramUs(passes * problem.n * problem.k + problem.m * (problem.k + 0.438 * problem.n), device);
+      DramUs(passes * problem.n * problem.k + problem.m * (problem.k + 0.104 * problem.n), device);
   const float tensor_cores =
       waves * k_blocks *
-      (0.4 * area + 0.0103 * shape.rows / 128 + (shape.parts() > 1 ? 0.0361 : 0));
-  const float one_warp = stages_in_turn * (shape.rows == 64 && !shape.overlaps() ? 0.227 : 0.0744);
+      (0.336 * area + 0.02 * shape.rows / 128 + (shape.parts() > 1 ? 0.0589 : 0));
+  const float one_warp = stages_in_turn * (shape.rows == 64 && !shape.overlaps() ? 0.177 : 0.0761);
   const float l2 =
-      tiles * k_blocks * (a_rows / schedule.pair_n + shape.cols / schedule.pair_m) * 1.19e-5;
-  const float into_one_sm = whole_waves * k_blocks * stage_size * 0.134;
-  const float latency = stages_in_turn / schedule.stages * 0.877;
+      tiles * k_blocks * (a_rows / schedule.pair_n + shape.cols / schedule.pair_m) * 1.27e-5;
+  const float into_one_sm = whole_waves * k_blocks * stage_size * 0.151;
+  const float latency = stages_in_turn / schedule.stages * 0.975;
 
   const bool next_kernel_fits = half_sm && schedule.blocks <= device.sm_count;
-  const float start = 1.9 + (next_kernel_fits ? 0 : 0.227) +
-                      (schedule.pair_m * schedule.pair_n > 1 ? 0.255 : 0) +
+  const float start = 1.37 + (next_kernel_fits ? 0 : 0.269) +
+                      (schedule.pair_m * schedule.pair_n > 1 ? 0.489 : 0) +
                       (problem.a_is_16bit ? kQuantizePassUs : 0);
-  const float each_tile = 0.135 + area * 0.587 + k_blocks % shape.scale_batch() * 0.0161;
+  const float each_tile = 0.0906 + area * 1.07 + k_blocks % shape.scale_batch() * 0.0252;
   const float split =
-      splits == 1 ? 0 : 0.418 + 0.0759 * splits + 1.4 * area * (splits - 1) / splits;
+      splits == 1 ? 0 : 0.268 + 0.0751 * splits + 3.02 * area * (splits - 1) / splits;
   return SoftMax({memory, tensor_cores, one_warp, l2, into_one_sm, latency}) + start +
          tiles_in_turn * each_tile + split;
 }
