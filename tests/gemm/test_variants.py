@@ -74,6 +74,10 @@ def test_outputs_and_accumulators(kernel, out_dtype):
             problem.placed(acc=layout).check(**options)
 
 
+def test_acc_of_another_dtype(kernel):
+    random(kernel, 75, 296, 136, acc=torch.float16).check(kernel=kernel)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_acc_may_be_out(kernel, dtype):
     problem = random(kernel, 140, 328, 1032, acc=dtype)
@@ -95,7 +99,7 @@ def test_operands_anywhere(kernel, trans_b):
 
 @both_directions
 def test_expanded_operands(kernel, trans_b):
-    problem = random(kernel, 37, 72, 200, batch=3, trans_b=trans_b, acc=torch.float16)
+    problem = random(kernel, 37, 72, 200, batch=3, trans_b=trans_b, acc=torch.bfloat16)
     for dim in range(3):
         for name in ("a", "b", "acc"):
             tensor = getattr(problem, name)

@@ -83,8 +83,7 @@ static TileParams MakeParams(const Operands& op, const Schedule& schedule) {
   constexpr int kRows = TileLayout::kRows, kBandTiles = 16;
   const int cols = schedule.tile_cols, pair = schedule.pair_m;
   const int layer_tiles = RoundUp(CeilDiv(op.m, kRows), pair);
-  const bool stores_by_tma = !op.acc.first.data && SizeOf(op.out.first.dtype) == 2 &&
-                             TmaCanAddress(op.out) && TmaCanStore(op.out.first, op.n);
+  const bool stores_by_tma = LeavesByTma(op);
   return {
       // TMA pads slowly, so a short `a` has a short box.
       .feeds = {{op.a, false, op.m, op.k, std::min(op.m, kRows), 1, 0, false},

@@ -1,6 +1,6 @@
 // Writes a warp's 16 rows of each tile, through a buffer of its own.
 //
-// A plain 16-bit result is only rounded when its tile ends. It waits in registers, and leaves by
+// A 16-bit result is only rounded when its tile ends. It waits in registers, and leaves by
 // TMA, a box with each step of the next tile, so the tensor cores hardly pause between tiles.
 #pragma once
 
@@ -12,12 +12,20 @@ struct Corner {
   int layer, row, col;
 };
 
+inline bool LeavesByTma(const Operands& op) {
+  const MatrixStack& acc = op.acc;
+  const bool has_pairs = acc.first.dtype == op.out.first.dtype && acc.first.RowsAlignedTo(4) &&
+                         acc.layer_stride % 2 == 0;
+  return SizeOf(op.out.first.dtype) == 2 && TmaCanAddress(op.out) &&
+         TmaCanStore(op.out.first, op.n) && (!acc.first.data || has_pairs);
+}
+
 template <int kCols>
 class TileOutput {
  public:
   using Sum = float[kCols / 2];
 
-  // `map` is null where TMA cannot write the result.
+  // `map` is null unless LeavesByTma(op).
   __device__ TileOutput(const Operands& op, const CUtensorMap* map, char* buffer)
       : op_(op), map_(map), buffer_(buffer) {}
 
@@ -25,7 +33,8 @@ class TileOutput {
     SendAll();
     const bool inside = corner.row < op_.m;
     if (inside && !map_) WriteElements(sum, corner);
-    op_.out.first.dtype == DType::kBFloat16 ? Round<__nv_bfloat16>(sum) : Round<__half>(sum);
+    op_.out.first.dtype == DType::kBFloat16 ? Round<__nv_bfloat16>(sum, corner)
+                                            : Round<__half>(sum, corner);
     corner_ = corner;
     waiting_ = inside && map_ ? kBoxes : 0;
   }
@@ -73,12 +82,45 @@ class TileOutput {
     while (waiting_) SendOne();
   }
 
+  // The first of the two sums that go into pairs_[i].
+  static constexpr int SumIndexOf(int i) {
+    return FirstColumnOf(i / kBoxRegisters) / 2 + i % kBoxRegisters * 2;
+  }
+
+  // It must not change `sum`, or ptxas serialises the products.
   template <class T>
-  __device__ __forceinline__ void Round(const Sum& sum) {
+  __device__ __forceinline__ void Round(const Sum& sum, Corner corner) {
+    if (map_ && op_.acc.first.data) {
+      LoadAcc(corner);
 #pragma unroll
-    for (int i = 0; i < kBoxes * kBoxRegisters; ++i) {
-      const int at = FirstColumnOf(i / kBoxRegisters) / 2 + i % kBoxRegisters * 2;
-      pairs_[i] = PackPair<T>(sum[at], sum[at + 1]);
+      for (int i = 0; i < kBoxes * kBoxRegisters; ++i) {
+        const auto acc = BitCast<Vector<T, 2>>(pairs_[i]);
+        pairs_[i] = PackPair<T>(sum[SumIndexOf(i)] + float(acc.values[0]),
+                                sum[SumIndexOf(i) + 1] + float(acc.values[1]));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kBoxes * kBoxRegisters; ++i) {
+        pairs_[i] = PackPair<T>(sum[SumIndexOf(i)], sum[SumIndexOf(i) + 1]);
+      }
+    }
+  }
+
+  // Into the registers that the result will take, so that all loads are in flight at once.
+  __device__ __forceinline__ void LoadAcc(Corner corner) {
+    const Matrix acc = op_.acc[corner.layer];
+    const int lane = sm90::LaneIndex();
+#pragma unroll
+    for (int below = 0; below < 2; ++below) {
+      const int row = corner.row + lane / 4 + 8 * below;
+      const int cols = row < op_.m ? op_.n - corner.col : 0;
+      const uint32_t* from = static_cast<const uint32_t*>(acc.data) +
+                             (row * acc.row_stride + corner.col) / 2 + lane % 4;
+#pragma unroll
+      for (int i = below; i < kBoxes * kBoxRegisters; i += 2) {
+        const int col = SumIndexOf(i) / 4 * 8;
+        pairs_[i] = col < cols ? from[col / 2] : 0;
+      }
     }
   }
 
