@@ -28,7 +28,7 @@ OPS = FP8 + MX + GEMM + MOE + QUANTIZERS + MAMBA
 
 COMPILED = "compiled only"
 MODELLED = "run in a model, never on hardware"
-ON_H200 = "run on an H200"
+ON_H100 = "run on an H100"
 
 
 class Row(NamedTuple):
@@ -42,9 +42,8 @@ class Row(NamedTuple):
 ROWS = [
     Row("sm_80", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
     Row("sm_80", QUANTIZERS + MAMBA, "generic", COMPILED),
-    Row("sm_90", FP8 + MX + MOE, "TMA and wgmma", ON_H200),
-    Row("sm_90", GEMM, "TMA and wgmma", "run on an H100"),
-    Row("sm_90", QUANTIZERS + MAMBA, "generic, and TMA for the state", ON_H200),
+    Row("sm_90", FP8 + MX + GEMM + MOE, "TMA and wgmma", ON_H100),
+    Row("sm_90", QUANTIZERS + MAMBA, "generic, and TMA for the state", ON_H100),
     Row(
         "sm_100",
         FP8 + MX + MOE,
