@@ -88,7 +88,10 @@ hip_outputs = rule(
 def _mutated_kernels_impl(ctx):
     library, arch = ctx.attr.library, ctx.attr.arch
     if arch not in library[HipInfo].archs:
-        return []
+        # $(rlocationpaths) refuses a target with no file.
+        unused = ctx.actions.declare_file(ctx.label.name + ".unused")
+        ctx.actions.write(unused, "")
+        return [DefaultInfo(files = depset([unused]))]
     overlay = []
     for header in library[CcInfo].compilation_context.headers.to_list():
         edits = ctx.attr.edits.get(header.short_path)
