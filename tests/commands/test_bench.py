@@ -39,6 +39,7 @@ def test_json_and_plot(tmp_path):
         ("nothing", "the suite is 'nothing', expected one of"),
         ("--shape 1,2,3", "--shape needs exactly one suite"),
         ("fp8_gemm --shape 1,2", "--shape is (1, 2), expected M,N,K"),
+        ("fp8_gemm --kernel sm80", "--kernel needs the suite bf16_weights"),
         ("--json no/such/folder.json", "expected a file in a folder that exists"),
         ("--plot plot.txt", "expected a .png or .svg file"),
     ],
@@ -55,6 +56,16 @@ def test_a_run(tmp_path):
     (result,) = json.loads(path.read_text())["results"]
     assert result["us"].keys() | result["absent"].keys() == {"warpkiln", "cublas"}
     assert result["kernels"]
+
+
+@pytest.mark.gpu
+def test_a_forced_family(tmp_path, capsys):
+    path, command = tmp_path / "out.json", "bench bf16_weights --shape 8,512,512 --kernel"
+    assert main(f"{command} sm8 --json {path}".split()) == 0
+    results = json.loads(path.read_text())["results"]
+    assert [kernel[:3] for result in results for kernel in result["kernels"]] == ["sm8"] * 3
+    assert main(f"{command} sm7".split()) == 1
+    assert "no such kernel serves 8x512x512" in capsys.readouterr().err
 
 
 @pytest.mark.gpu

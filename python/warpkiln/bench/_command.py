@@ -8,6 +8,7 @@ import torch
 from warpkiln._info import version_of
 from warpkiln._usage import UsageError, positive_int, require_extra
 from warpkiln.bench import (
+    _bf16_weights,
     _causal_conv1d,
     _fp8_gemm,
     _fp8_grouped_gemm,
@@ -26,6 +27,7 @@ SUITES = {
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
     "gemm": _gemm.SUITE,
     "mx_gemm": _mx_gemm.SUITE,
+    "bf16_weights": _bf16_weights.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
     "selective_state_update": _ssu.SUITE,
     "causal_conv1d_update": _causal_conv1d.SUITE,
@@ -47,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         type=lambda text: text.split(","),
         help="only these libraries, such as deepgemm,cublas",
+    )
+    parser.add_argument(
+        "--kernel",
+        default="",
+        metavar="PREFIX",
+        help="for bf16_weights: choose only among our kernels whose names start so, such as sm80",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every time measured")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the ratios (.png or .svg)")
@@ -76,6 +84,8 @@ def _check_outputs(json: Path | None, plot: Path | None) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     cases = _select(arguments.suites, arguments.shape)
+    if arguments.kernel and set(arguments.suites) != {"bf16_weights"}:
+        raise UsageError("--kernel needs the suite bf16_weights, and no other")
     _check_outputs(arguments.json, arguments.plot)
     require_extra("bench", "tqdm", *(["matplotlib"] if arguments.plot else []))
     if not torch.cuda.is_available():
@@ -85,7 +95,7 @@ def run(arguments: argparse.Namespace) -> None:
     results: list[Result] = []
     for suite, case in tqdm(cases, unit="case", disable=None):
         starts_group = not results or (results[-1].suite, results[-1].group) != (suite, case.group)
-        results.append(measure(suite, case, arguments.peers, host_times=starts_group))
+        results.append(measure(suite, case, arguments.peers, starts_group, arguments.kernel))
         torch.cuda.empty_cache()
 
     gpu = torch.cuda.get_device_name()

@@ -27,6 +27,8 @@ class Trial:
     flops: int = 0
     # Undoes a call's effect on ring[0], for ops that have state.
     reset: Callable[[], object] = lambda: None
+    # Prepares our call with the planner's choice among the kernels whose names start so.
+    restricted: Callable[[str], Call] | None = None
     # A call takes milliseconds, so one fills a graph, and its host time is of no interest.
     is_long: bool = False
 

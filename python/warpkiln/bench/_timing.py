@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -77,10 +78,15 @@ def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Replay:
     return Replay(call, trial.ring)
 
 
-def measure(suite: str, case: Case, peers: Collection[str] | None, host_times: bool) -> Result:
-    """`peers` names the libraries that may join; None admits all."""
+def measure(
+    suite: str, case: Case, peers: Collection[str] | None, host_times: bool, kernel: str = ""
+) -> Result:
+    """`peers` names the libraries that may join; None admits all. `kernel` restricts ours."""
     torch.manual_seed(0)
     trial = case.trial()
+    if kernel:
+        assert trial.restricted
+        trial.contestants[OURS] = partial(trial.restricted, kernel)
     result = Result(suite, case.group, case.label, trial.bytes, trial.flops)
     replays = {}
     for name in trial.contestants:
