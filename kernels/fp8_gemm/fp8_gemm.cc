@@ -17,6 +17,13 @@ struct Call {
   size_t workspace_bytes;
 };
 
+Call Measure(const Fp8GemmArgs& args, const Groups& groups, const fp8_gemm::Problem& problem,
+             const fp8_gemm::Plan& plan) {
+  Arena measure;
+  Staging{args, groups, problem, plan.schedule, measure};
+  return {problem, plan, measure.used()};
+}
+
 // Empty if there is nothing to write.
 std::optional<Call> PlanCall(const Fp8GemmArgs& args, const Groups& groups) {
   CheckOnGpu({"a", args.a});
@@ -24,14 +31,24 @@ std::optional<Call> PlanCall(const Fp8GemmArgs& args, const Groups& groups) {
   const fp8_gemm::Problem problem = fp8_gemm::Describe(args, groups);
   const fp8_gemm::Plan plan =
       CachedPlan(fp8_gemm::Variants(), problem, FactsOf(args.a.device), args.kernel);
-  Arena measure;
-  Staging{args, groups, problem, plan.schedule, measure};
-  return Call{problem, plan, measure.used()};
+  return Measure(args, groups, problem, plan);
+}
+
+// Scratch memory only buys speed, so a caller that brings too little gets a kernel that needs none.
+Call WithinWorkspace(const Call& call, const Fp8GemmArgs& args, const Groups& groups) {
+  const Workspace& given = args.workspace;
+  const bool suffices = given.allocate || (given.data && given.bytes >= call.workspace_bytes);
+  if (suffices || !call.plan.schedule.scratch_bytes || !args.kernel.empty()) return call;
+  auto plans = AllPlans(fp8_gemm::Variants(), call.problem, FactsOf(args.a.device));
+  std::erase_if(plans, [](const auto& plan) { return plan.schedule.scratch_bytes > 0; });
+  const auto cost = [](const auto& plan) { return plan.schedule.cost_us; };
+  return Measure(args, groups, call.problem, std::ranges::min(plans, {}, cost));
 }
 
 void Run(const Fp8GemmArgs& args, const Groups& groups, Stream stream) {
-  const std::optional<Call> call = PlanCall(args, groups);
+  std::optional<Call> call = PlanCall(args, groups);
   if (!call) return;
+  call = WithinWorkspace(*call, args, groups);
   const auto& [variant, schedule] = call->plan;
   Arena arena(Acquire(args.workspace, call->workspace_bytes));
   const Staging staging(args, groups, call->problem, schedule, arena);

@@ -40,8 +40,8 @@ struct Fp8GroupedGemmArgs : Fp8GemmArgs {
 void Fp8Gemm(const Fp8GemmArgs& args, Stream stream);
 void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream);
 
-// The workspace that these very arguments need. It is zero for a dense product of e4m3 matrices
-// with 16-byte aligned rows.
+// The workspace that these very arguments need. A dense product of e4m3 matrices with 16-byte
+// aligned rows runs without one, though before sm_89 it may ask for one that makes it faster.
 size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args);
 size_t Fp8GroupedGemmWorkspaceBytes(const Fp8GroupedGemmArgs& args);
 

@@ -15,6 +15,10 @@
 #include "kernels/fp8_gemm/amd/variants.h"
 #endif
 
+#if defined(WARPKILN_FP8_GEMM_SM80) || defined(WARPKILN_FP8_GEMM_SM89)
+#include "kernels/fp8_gemm/sm80/variants.h"
+#endif
+
 namespace warpkiln::fp8_gemm {
 namespace {
 
@@ -45,6 +49,12 @@ std::span<const Variant> Variants() {
 #endif
 #ifdef WARPKILN_FP8_GEMM_AMD
     AddAmdVariants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM89
+    AddSm89Variants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM80
+    AddSm80Variants(rows);
 #endif
     rows.push_back(SimtVariant());
     return rows;

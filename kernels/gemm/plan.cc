@@ -11,6 +11,10 @@
 #include "kernels/gemm/amd/variants.h"
 #endif
 
+#ifdef WARPKILN_GEMM_SM80
+#include "kernels/gemm/sm80/variants.h"
+#endif
+
 namespace warpkiln::gemm {
 
 std::span<const Variant> Variants() {
@@ -22,6 +26,9 @@ std::span<const Variant> Variants() {
 #endif
 #ifdef WARPKILN_GEMM_AMD
     AddAmdVariants(rows);
+#endif
+#ifdef WARPKILN_GEMM_SM80
+    AddSm80Variants(rows);
 #endif
     rows.push_back(SimtVariant());
     rows.push_back(

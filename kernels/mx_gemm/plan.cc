@@ -12,6 +12,14 @@
 #include "kernels/mx_gemm/sm100/variants.h"
 #endif
 
+#ifdef WARPKILN_MX_GEMM_SM80
+#include "kernels/mx_gemm/sm80/variants.h"
+#endif
+
+#ifdef WARPKILN_MX_GEMM_SM120
+#include "kernels/mx_gemm/sm120/variants.h"
+#endif
+
 namespace warpkiln::mx_gemm {
 
 std::span<const Variant> Variants() {
@@ -28,6 +36,12 @@ std::span<const Variant> Variants() {
 #endif
 #ifdef WARPKILN_MX_GEMM_AMD_DECODING
     rows.push_back(AmdDecodingVariant());
+#endif
+#ifdef WARPKILN_MX_GEMM_SM120
+    AddSm120Variants(rows);
+#endif
+#ifdef WARPKILN_MX_GEMM_SM80
+    AddSm80Variants(rows);
 #endif
     rows.push_back(SimtVariant());
     return rows;

@@ -29,6 +29,7 @@ OPS = FP8 + MX + GEMM + MOE + QUANTIZERS + MAMBA
 COMPILED = "compiled only"
 MODELLED = "run in a model, never on hardware"
 ON_H100 = "run on an H100"
+SAME_SOURCE = "compiled only; the same source ran on an H100"
 
 
 class Row(NamedTuple):
@@ -40,7 +41,7 @@ class Row(NamedTuple):
 
 # A family has at most one row for an op. An op with none does not run there.
 ROWS = [
-    Row("sm_80", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
+    Row("sm_80", FP8 + MX + GEMM + MOE, "cp.async and mma.sync", SAME_SOURCE),
     Row("sm_80", QUANTIZERS + MAMBA, "generic", COMPILED),
     Row("sm_90", FP8 + MX + GEMM + MOE, "TMA and wgmma", ON_H100),
     Row("sm_90", QUANTIZERS + MAMBA, "generic, and TMA for the state", ON_H100),
@@ -50,9 +51,15 @@ ROWS = [
         "TMA and tcgen05",
         "compiled only; our kernels' source also ran in a model, but not CUTLASS's",
     ),
-    Row("sm_100", GEMM, "no tensor cores", COMPILED),
+    Row("sm_100", GEMM, "cp.async and mma.sync", SAME_SOURCE),
     Row("sm_100", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
-    Row("sm_120", FP8 + MX + GEMM + MOE, "no tensor cores", COMPILED),
+    Row("sm_120", FP8 + GEMM, "cp.async and mma.sync", SAME_SOURCE),
+    Row(
+        "sm_120",
+        MX + MOE,
+        "the same, block-scaled for two MX operands",
+        f"{SAME_SOURCE}, with that one instruction modelled",
+    ),
     Row("sm_120", QUANTIZERS + MAMBA, "generic, and TMA for the state", COMPILED),
     Row("gfx942", FP8 + MX + GEMM + MOE, "MFMA", MODELLED),
     Row("gfx942", QUANTIZERS + MAMBA, "generic", MODELLED),

@@ -49,10 +49,10 @@ def test_many_rows_take_tall_tiles_even_with_a_short_k():
         assert choice(problem(m, 32768, 512)).startswith("sm90_tile_128x")
 
 
-def test_simt_serves_only_what_nothing_else_can():
-    assert choice(problem(8, 256, 1000)).startswith("simt")
-    assert choice(problem(8, 256, 0)).startswith("simt")
-    assert choice(problem(8, 256, 1024), A100).startswith("simt")
+def test_mma_sync_serves_what_tma_cannot():
+    assert choice(problem(8, 256, 1000)).startswith("sm8")
+    assert choice(problem(8, 256, 0)).startswith("sm8")
+    assert choice(problem(8, 256, 1024), A100).startswith("sm8")
 
 
 @pytest.mark.parametrize("device", [H100, H20])

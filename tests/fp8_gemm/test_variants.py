@@ -21,6 +21,8 @@ def _skip_other_architectures(kernel):
         pytest.skip("needs a GPU with tensor memory")
     if "cutlass" in kernel and torch.cuda.get_device_capability()[0] != 10:
         pytest.skip("needs an sm_100 or sm_103 GPU")
+    if kernel.startswith("sm8") and kernel not in str(problem_for(kernel, 1, 8, 16).plans()):
+        pytest.skip("needs another GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -129,9 +131,10 @@ def test_quantises_as_quantize_fp8_does(kernel, dtype):
 def test_batch_invariant_schedules_agree(kernel):
     problem = problem_for(kernel, 150, 520, 2176, bias=True)
     options = {"batch_invariant": True, "out_dtype": torch.float32}
-    expected = problem.rows(slice(149, 150)).run(
-        kernel="simt" if kernel == "simt" else None, **options
-    )
+    alone = problem.rows(slice(149, 150))
+    family = kernel.split("_")[0]
+    plans = {k: us for k, us in alone.plans(batch_invariant=True).items() if k.startswith(family)}
+    expected = alone.run(kernel=min(plans, key=plans.get), **options)
     for label in labels_of(kernel, problem, batch_invariant=True):
         assert_same_bits(problem.run(kernel=label, **options)[149:], expected)
 

@@ -108,8 +108,10 @@ def test_forced_kernel_on_the_cpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kernel", [name for name in wk.kernels("mx_gemm") if name != "simt"])
+@pytest.mark.parametrize(
+    "kernel", [name for name in wk.kernels("mx_gemm") if not name.startswith(("simt", "sm80"))]
+)
 def test_forced_kernel_gives_its_reason(kernel):
     problem = MxGemm.random(4, 40, 96, "cuda").placed(b="misaligned")
-    with pytest.raises(ValueError, match=f"'{kernel}' cannot serve .*(aligned|sm_90|sm_100)"):
+    with pytest.raises(ValueError, match=f"'{kernel}' cannot serve .*(aligned|sm_90|sm_1.0|MX)"):
         problem.run(kernel=kernel)

@@ -46,10 +46,10 @@ def test_ragged_rows_of_scales_keep_the_tensor_cores():
     assert choice(gpt_oss.placed(b_scale="misaligned")).startswith("sm90")
 
 
-def test_simt_serves_only_what_nothing_else_can():
-    assert choice(MxGemm.random(8, 64, 64, "cpu").placed(b="misaligned")).startswith("simt")
-    assert choice(problem(8, 256, 0)).startswith("simt")
-    assert choice(problem(8, 256, 1024), A100).startswith("simt")
+def test_mma_sync_serves_what_tma_cannot():
+    assert choice(MxGemm.random(8, 64, 64, "cpu").placed(b="misaligned")).startswith("sm8")
+    assert choice(problem(8, 256, 0)).startswith("sm8")
+    assert choice(problem(8, 256, 1024), A100).startswith("sm8")
 
 
 @pytest.mark.parametrize("device", [H100, H20])

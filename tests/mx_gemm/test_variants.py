@@ -11,7 +11,7 @@ from tests.support.tensors import assert_same_bits, assert_within
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("mx_gemm"))]
 for_each_format = pytest.mark.parametrize("format", FORMATS)
-MX_BY_MX = "sm100_scaled"
+MX_BY_MX = ("sm100_scaled", "sm120_128x128")
 
 
 @pytest.fixture(autouse=True)
@@ -20,24 +20,26 @@ def _skip_other_architectures(kernel):
         pytest.skip("needs an sm_90 GPU")
     if kernel.startswith("sm100") and torch.cuda.get_device_capability()[0] not in (10, 11):
         pytest.skip("needs a GPU with tensor memory")
+    if kernel.startswith("sm120") and kernel not in str(problem_for(kernel, 1, 8, 32).plans()):
+        pytest.skip("needs an sm_120 GPU, or a build that emulates one")
 
 
 @pytest.fixture(autouse=True)
 def _skip_16_bit_activations(kernel, request):
     only_16_bits = ("float16", "every_code", "worst_case")
-    if kernel == MX_BY_MX and any(part in request.node.originalname for part in only_16_bits):
+    if kernel in MX_BY_MX and any(part in request.node.originalname for part in only_16_bits):
         pytest.skip("it takes no 16-bit activations")
 
 
 def problem_for(kernel, rows, n, k, **options):
-    if kernel == MX_BY_MX:
+    if kernel in MX_BY_MX:
         options["a"] = options.get("b", "e2m1")
     return MxGemm.random(rows, n, k, "cuda", **options)
 
 
 def activations_for(kernel, x, format):
     """`a`, `a_scale` and `a_format`."""
-    return (*wk.quantize_mx(x, format), format) if kernel == MX_BY_MX else (x, None, None)
+    return (*wk.quantize_mx(x, format), format) if kernel in MX_BY_MX else (x, None, None)
 
 
 def labels_of(kernel, problem):

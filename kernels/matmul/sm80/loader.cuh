@@ -1,0 +1,100 @@
+// Copies an operand's part of a step into a stage. Past the end of K it writes zeros. Rows with no
+// outputs it leaves as they are, since an MMA never mixes them with others.
+#pragma once
+
+#include "kernels/common/matrix.h"
+#include "kernels/device/sm80/shared.cuh"
+
+namespace warpkiln::sm80 {
+
+// An operand, with strides in bytes.
+struct Source {
+  explicit Source(const MatrixStack& stack)
+      : data(static_cast<const char*>(stack.first.data)),
+        layer_stride(stack.layer_stride * SizeOf(stack.first.dtype)),
+        row_stride(stack.first.row_stride * SizeOf(stack.first.dtype)),
+        col_stride(stack.first.col_stride * SizeOf(stack.first.dtype)),
+        aligned(stack.first.RowsAlignedTo(kChunkBytes) && layer_stride % kChunkBytes == 0 &&
+                row_stride == uint32_t(row_stride)) {}
+
+  const char* data;
+  int64_t layer_stride, row_stride, col_stride;
+  bool aligned;
+};
+
+// Reads a chunk that is strided, misaligned or cut short. Elements from `count` on are zeros.
+template <class Element>
+__device__ __forceinline__ void GatherChunk(const char* from, int64_t stride, int count,
+                                            uint32_t (&words)[4]) {
+  constexpr int kPerWord = 4 / sizeof(Element);
+  words[0] = words[1] = words[2] = words[3] = 0;
+#pragma unroll
+  for (int i = 0; i < 4 * kPerWord; ++i, from += stride) {
+    const uint32_t element = i < count ? __ldca(reinterpret_cast<const Element*>(from)) : 0;
+    words[i / kPerWord] += element << i % kPerWord * (32 / kPerWord);
+    asm volatile("" : "+l"(from));  // One address at a time: a main loop has no registers left.
+  }
+}
+
+// kThreads threads fill kRows rows of kRowBytes, whose elements are bytes or pairs of bytes.
+template <class Element, int kRows, int kRowBytes, int kThreads>
+class Loader {
+ public:
+  static constexpr int kCols = kRowBytes / sizeof(Element);
+
+  // The first tile starts at (layer, row, col).
+  __device__ Loader(const Source& source, int layer, int row, int col, int thread)
+      : source_(source),
+        row_(thread / kChunks),
+        col_(thread % kChunks * kPerChunk),
+        offset_(Swizzle::Offset(row_, thread % kChunks)),
+        first_(source.data + layer * source.layer_stride + (row + row_) * source.row_stride +
+               (col + col_) * source.col_stride) {
+    asm volatile("" : "+l"(first_), "+r"(offset_));  // Otherwise they are made again at every step.
+  }
+
+  // Starts to copy the tile that lies `skip` bytes after the first. The source is aligned, and the
+  // tile has rows x cols elements, in whole chunks. The rest of it is not written.
+  __device__ __forceinline__ void Start(uint32_t tile, int64_t skip, int rows, int cols) const {
+    const char* from = first_ + skip;
+    const int rows_left = cols == kCols || col_ < cols ? rows - row_ : 0;
+#pragma unroll
+    for (int row = 0; row < kRows; row += kPassRows) {
+      CopyChunkAsync(Swizzle::Move(tile + offset_, row, 0),
+                     from + uint64_t(row) * uint32_t(source_.row_stride), row < rows_left);
+    }
+  }
+
+  // Copies any tile of any source. Its first `filled` rows are padded with zeros.
+  __device__ __forceinline__ void StartRagged(uint32_t tile, int64_t skip, int rows, int cols,
+                                              int filled) const {
+    const char* from = first_ + skip;
+#pragma unroll 1
+    for (int row = row_; row < filled; row += kPassRows, from += kPassRows * source_.row_stride) {
+      const uint32_t to = tile + Swizzle::Offset(row, col_ / kPerChunk);
+      const int count = row < rows ? cols - col_ : 0;
+      if (count <= 0) {
+        StoreChunk(to, {0, 0, 0, 0});
+      } else if (source_.aligned && count >= kPerChunk) {
+        CopyChunkAsync(to, from);
+      } else {
+        uint32_t words[4];
+        GatherChunk<Element>(from, source_.col_stride, count, words);
+        StoreChunk(to, words);
+      }
+    }
+  }
+
+ private:
+  using Swizzle = Swizzled<kRowBytes>;
+  static constexpr int kChunks = kRowBytes / kChunkBytes, kPerChunk = kChunkBytes / sizeof(Element);
+  static constexpr int kPassRows = kThreads / kChunks;
+  static_assert(kThreads % kChunks == 0 && kRows % kPassRows == 0);
+
+  const Source& source_;
+  int row_, col_;  // Of this thread's first chunk.
+  uint32_t offset_;
+  const char* first_;
+};
+
+}  // namespace warpkiln::sm80

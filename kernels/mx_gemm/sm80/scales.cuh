@@ -1,0 +1,51 @@
+// The e8m0 scales of a step. They come straight from global memory, so any strides will do.
+#pragma once
+
+#include "kernels/matmul/sm80/product.cuh"
+#include "kernels/quantize/mx_codes.cuh"
+
+namespace warpkiln::mx_gemm {
+
+inline constexpr int kStepBlocks = 4, kStepDepth = kStepBlocks * kMxBlockSize;
+
+// Lane 4g + t fetches block t's scales of rows g, g + 8, and so on: kCount of a warp's rows.
+template <int kCount>
+class StepScales {
+ public:
+  // The warp has `rows` rows from `first_row`. The others, and blocks past K, get a scale of 1.
+  __device__ StepScales(const Matrix& scales, int64_t layer_offset, int first_row, int rows, int k)
+      : scales_(scales),
+        first_(static_cast<const uint8_t*>(scales.data) + layer_offset +
+               scales.Offset(first_row + sm80::Lane() / 4, sm80::Lane() % 4)),
+        rows_(scales.data ? rows - sm80::Lane() / 4 : 0),
+        blocks_(k / kMxBlockSize - sm80::Lane() % 4) {
+    asm volatile("" : "+l"(first_));  // Otherwise it is added up again for every step.
+  }
+
+  __device__ __forceinline__ void Fetch(int step) {
+    const uint8_t* from = first_ + step * kStepBlocks * scales_.col_stride;
+    const int rows = step * kStepBlocks < blocks_ ? rows_ : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, from += 8 * scales_.row_stride) {
+      codes_[i] = 8 * i < rows ? __ldca(from) : kUnitScale;
+    }
+  }
+
+  __device__ __forceinline__ uint32_t operator[](int i) const { return codes_[i]; }
+
+ private:
+  const Matrix& scales_;
+  const uint8_t* first_;
+  int rows_, blocks_;
+  uint32_t codes_[kCount] = {};
+};
+
+template <class Tile>
+struct WeightScales : StepScales<2 * Tile::kDown> {
+  __device__ WeightScales(const sm80::Product& product, const sm80::Place& place)
+      : StepScales<2 * Tile::kDown>(
+            product.b_scale.first, place.expert * product.b_scale.layer_stride,
+            place.first_row + place.warp_row, place.rows - place.warp_row, product.k) {}
+};
+
+}  // namespace warpkiln::mx_gemm
