@@ -64,6 +64,9 @@ class ActivationWriter {
     }
   }
 
+  // mx_gemm converts every row of a float16 `a`, so those of skipped pairs are given zeros.
+  __device__ bool fills_unused_rows() const { return std::is_same_v<T, __half> && !scale_.data; }
+
  private:
   RowAccess<T, kVectors> values_;
   RowAccess<uint8_t, kVectors> codes_;
@@ -76,6 +79,7 @@ struct GatherParams {
   RowAccess<T, kVectors> x;
   ActivationWriter<T, kVectors> to;
   const int* rows;
+  const int* rows_used;
   int topk;
 };
 
@@ -88,6 +92,12 @@ __global__ void Gather(const __grid_constant__ GatherParams<T, kVectors> p) {
   const Run<T> run = inside ? p.x.Load(token, col) : Run<T>{};
   p.to.Write(Convert<float>(run), col, inside ? p.topk : 0,
              [&](int j) { return p.rows[token * p.topk + j]; });
+  if (!p.to.fills_unused_rows()) return;
+  const int used = *p.rows_used;
+  p.to.Write({}, col, inside ? p.topk : 0, [&](int j) {
+    const int row = token * p.topk + j;
+    return row < used ? -1 : row;
+  });
 }
 
 template <class T, bool kVectors>
@@ -126,7 +136,8 @@ __global__ void Activate(const __grid_constant__ ActivateParams<T, kVectors> p) 
     }
     result.values[i] = gate / (1 + expf(-alpha * gate)) * up;
   }
-  p.to.Write(result, col, used, [&](int) { return row; });
+  const bool written = p.to.fills_unused_rows() ? row < p.grid.rows : used;
+  p.to.Write(result, col, written, [&](int) { return row; });
 }
 
 template <class T, bool kVectors>
@@ -156,6 +167,10 @@ __global__ void Combine(const __grid_constant__ CombineParams<T, kVectors> p) {
   p.out.Store(token, col, Convert<T>(sum));
 }
 
+static const int* RowsUsed(const Routing& routing) {
+  return static_cast<const int*>(routing.offsets.data) + routing.offsets.shape[0] - 1;
+}
+
 // Calls body(T{}, std::bool_constant<vectors>{}).
 template <class Body>
 static void Specialize(DType dtype, bool vectors, Body body) {
@@ -173,6 +188,7 @@ void LaunchGather(const MoeArgs& args, const Routing& routing, const Activations
                                       RowAccess<T, V::value>(args.x),
                                       ActivationWriter<T, V::value>(to),
                                       routing.rows,
+                                      RowsUsed(routing),
                                       int(args.topk_ids.shape[-1])};
     Launch<Gather<T, V::value>>(p.grid.shape(), p, stream);
   });
@@ -189,15 +205,14 @@ void LaunchActivate(const MoeArgs& args, const Routing& routing, const TensorVie
   }
   NoteKernel("moe", "activate");
   Specialize(from.dtype, inner % kRun == 0, [&]<class T, class V>(T, V) {
-    const ActivateParams<T, V::value> p{
-        {from.shape[0], inner},
-        RowAccess<T, V::value>(first),
-        RowAccess<T, V::value>(second),
-        ActivationWriter<T, V::value>(to),
-        static_cast<const int*>(routing.offsets.data) + routing.offsets.shape[0] - 1,
-        gpt_oss,
-        args.swiglu_alpha,
-        args.swiglu_limit};
+    const ActivateParams<T, V::value> p{{from.shape[0], inner},
+                                        RowAccess<T, V::value>(first),
+                                        RowAccess<T, V::value>(second),
+                                        ActivationWriter<T, V::value>(to),
+                                        RowsUsed(routing),
+                                        gpt_oss,
+                                        args.swiglu_alpha,
+                                        args.swiglu_limit};
     Launch<Activate<T, V::value>>(p.grid.shape(), p, stream);
   });
 }

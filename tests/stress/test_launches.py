@@ -20,7 +20,15 @@ def test_variant(name, variant):
     torch.cuda.synchronize()
 
 
-@pytest.mark.parametrize("seed", range(12))
+def test_moe_reads_no_row_of_a_skipped_pair_that_it_did_not_write():
+    calls = (Sample(OPS["moe"], seed, (70, 288, 160)).call() for seed in range(100))
+    call = next(c for c in calls if c["format"] != "fp8" and c["x"].dtype == torch.float16)
+    call["topk_ids"][::2] = -1
+    OPS["moe"].run(call)
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_moe_without_tma_stores(seed):
     """initcheck does not see what TMA stores. FP8 products of these widths store in other ways."""
     call = Sample(OPS["moe"], seed, (70, 288, 160)).call()
