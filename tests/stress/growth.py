@@ -1,5 +1,8 @@
 """Prints how each op's time grows when one size is ten times the usual. It needs the GPU alone."""
 
+import io
+from contextlib import redirect_stdout
+
 from tests.stress.draws import Draw
 from tests.stress.ops import OPS
 from warpkiln.bench._timing import Replay
@@ -27,9 +30,10 @@ def main():
     print("the largest time at ten times a size, over the usual time")
     for op in OPS.values():
         worst = {}
-        for name, usual, grown in grown_calls(op):
-            ratio = microseconds(op, grown) / microseconds(op, usual)
-            worst[name] = max(worst.get(name, 0), ratio)
+        with redirect_stdout(io.StringIO()):  # Of seeds, which only a failed test needs.
+            for name, usual, grown in grown_calls(op):
+                ratio = microseconds(op, grown) / microseconds(op, usual)
+                worst[name] = max(worst.get(name, 0), ratio)
         print(f"{op.name}:", ", ".join(f"{name} {ratio:.1f}" for name, ratio in worst.items()))
 
 

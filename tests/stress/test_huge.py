@@ -10,7 +10,7 @@ from tests.stress.draws import Draw
 from tests.stress.op import tensors_of
 from tests.stress.ops import DECODE, OPS, PREFILL, for_each_variant, samples
 from tests.support.gemm import Product
-from tests.support.tensors import bits
+from tests.support.tensors import assert_same_bits, bits
 from warpkiln import _C
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
@@ -79,7 +79,14 @@ def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
     if argument == "offsets":
         call["offsets"] = tail["offsets"] + (ROWS - PERIOD)
     op.run(call)
-    verify({"out": call["out"][-PERIOD:]})
+    last = call["out"][-PERIOD:]
+    if name == "moe":  # Its truth starts from a product that depends on the number of rows.
+        op.run(tail)
+        verify(tail)
+        assert_same_bits(last, call["out"][:PERIOD])
+        assert (last - tail["out"]).float().norm() < 2**-6 * tail["out"].float().norm()
+    else:
+        verify({"out": last})
 
 
 @pytest.mark.parametrize("trans_b", [False, True])

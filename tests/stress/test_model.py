@@ -16,6 +16,8 @@ import hashlib, torch
 from warpkiln.bench._model import MODELS, Model
 from warpkiln.bench._model_kernels import ours
 
+# cuDNN's attention gives other bits from run to run, with a batch of 64 on an H100.
+torch.backends.cuda.enable_cudnn_sdp(False)
 for name in MODELS:
     for shape in [(1, 1), (16, 1), (64, 1), (1, 300)]:
         torch.manual_seed(0)
