@@ -42,7 +42,8 @@ class Linear:
         self._scale = scale * (gain / inputs**0.5)
 
     def __call__(self, kernels: Kernels, x: Tensor) -> Tensor:
-        return kernels.linear(self.weight, self._scale, x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        y = kernels.linear(self.weight, self._scale, x.flatten(0, 1))
+        return torch.unflatten(y, 0, x.shape[:2])
 
 
 class Block(Protocol):
@@ -107,7 +108,7 @@ def chunked_scan(x: Tensor, step: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tu
     def chunked(t: Tensor) -> Tensor:
         """(batch, chunks, groups, heads of a group, tokens of a chunk, width)"""
         t = pad(t, (0, 0, 0, 0, 0, -tokens % chunk)) if tokens % chunk else t
-        return t.unflatten(2, (groups, -1)).unflatten(1, (-1, chunk)).movedim(2, 4)
+        return torch.unflatten(t.unflatten(2, (groups, -1)), 1, (-1, chunk)).movedim(2, 4)
 
     x, B, C = chunked(x * step[..., None].to(x.dtype)), chunked(B), chunked(C)
     log_decay = chunked((step * A)[..., None]).cumsum(-2)
