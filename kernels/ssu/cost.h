@@ -1,5 +1,5 @@
-// How long a kernel takes. Each is fitted to an H200, over five shapes, batches of 1 to 64, one and
-// four tokens, and float32 and bfloat16 states; the fits are good to about 8%.
+// How long a kernel takes. Each but kHorizontal is fitted to an H100, over five shapes, batches of
+// 1 to 256, one and four tokens, and float32 and bfloat16 states; the fits are good to about 6%.
 #pragma once
 
 #include <cmath>
@@ -8,36 +8,42 @@
 
 namespace warpkiln::ssu {
 
-inline double StateElements(const Problem& problem) {
-  return double(problem.sequences) * problem.groups * problem.group_rows * problem.dstate;
-}
-
 inline double StateBytes(const Problem& problem) {
-  return StateElements(problem) * SizeOf(problem.state_dtype);
+  return double(problem.sequences) * problem.groups * problem.group_rows * problem.dstate *
+         SizeOf(problem.state_dtype);
 }
 
 struct CostModel {
   float start_us, token_us;    // The latency of a block that runs alone.
   float memory_factor;         // Over the time to move the state at the peak rate.
-  float element_ps, token_ps;  // One SM's time for an element, and for each token on it.
+  float element_ps, token_ps;  // One SM's time for an element, and for each token on it,
+  float narrow_ps;             // and for widening and rounding it, if it has 16 bits.
 
-  float Microseconds(const Problem& problem, const DeviceFacts& device) const {
+  // Each block takes `rows` rows.
+  float Microseconds(const Problem& problem, const DeviceFacts& device, int rows) const {
     const double memory = memory_factor * 2 * StateBytes(problem) / (1e3 * device.dram_gb_per_s);
+    const double blocks =
+        double(problem.sequences) * problem.groups * CeilDiv(problem.group_rows, rows);
+    const double elements =
+        std::ceil(blocks / device.sm_count) * std::min(rows, problem.group_rows) * problem.dstate;
+    const bool narrow = SizeOf(problem.state_dtype) == 2;
     const double issue =
-        StateElements(problem) / device.sm_count * (element_ps + token_ps * problem.tokens) / 1e6;
+        elements * (element_ps + narrow_ps * narrow + token_ps * problem.tokens) / 1e6;
     // The larger decides, and they hinder each other where they are close.
     const double busy = std::sqrt(std::hypot(memory * memory, issue * issue));
     return start_us + token_us * problem.tokens + busy;
   }
 };
 
-inline constexpr CostModel kDirectPerHead{1.23, 0, 1.28, 62, 0};
-inline constexpr CostModel kDirectPerChannel{1.01, 0.25, 1.89, 79, 86};
-inline constexpr CostModel kTiledTwoRows{1.52, 0.08, 1.28, 141, 24};
-inline constexpr CostModel kTiledFourRows{1.55, 0.13, 1.34, 77, 25};
-inline constexpr CostModel kTiledPerChannel{2.17, 0.38, 1.92, 269, 87};
-inline constexpr CostModel kVerticalOneStage{1.44, 0.17, 1.23, 69, 24};
-inline constexpr CostModel kVerticalRing{3.3, 0.17, 1.25, 55, 22.5};
-inline constexpr CostModel kHorizontal{2.17, 0.7, 1.25, 84, 19};
+inline constexpr CostModel kDirectPerHead{1.36, 0, 1.18, 50, 0, 12};
+inline constexpr CostModel kDirectPerChannel{1.04, 0.16, 1.39, 120, 73, 0};
+inline constexpr CostModel kTiledTwoRows{1.45, 0.07, 1.18, 94, 23, 33};
+inline constexpr CostModel kTiledFourRows{1.50, 0.07, 1.19, 75, 24.2, 0};
+inline constexpr CostModel kAllModesTwoRows{1.22, 0.14, 1.16, 210, 76, 28};
+inline constexpr CostModel kAllModesFourRows{1.74, 0.16, 1.13, 139, 48, 24};
+inline constexpr CostModel kTiledPerChannel{1.47, 0.31, 1.72, 203, 86, 28};
+inline constexpr CostModel kVerticalOneStage{1.44, 0.14, 1.16, 64, 24, 29};
+inline constexpr CostModel kVerticalRing{1.01, 0.32, 1.18, 105, 10.4, 0};
+inline constexpr CostModel kHorizontal{2.17, 0.7, 1.25, 84, 19, 0};  // From an H200.
 
 }  // namespace warpkiln::ssu

@@ -1,4 +1,4 @@
-// One thread's part of the state, in registers: eight columns of a few neighbouring rows.
+// One thread's part of the state, in registers: a few columns of a few neighbouring rows.
 #pragma once
 
 #include "kernels/ssu/token_stage.cuh"
@@ -27,11 +27,11 @@ struct RowAddress {
   int64_t scale_stride = 0;
 };
 
-template <class State, int kRows>
+template <class State, int kRows, int kWidth = kLaneColumns>
 class Fragment {
   static constexpr bool kScaled = std::is_same_v<State, int16_t>;
   static constexpr int kColumns = kPacketColumns<State>;
-  static constexpr int kPackets = kLaneColumns / kColumns;
+  static constexpr int kPackets = kWidth / kColumns;
 
  public:
   template <bool kDecayPerHead>
@@ -47,8 +47,8 @@ class Fragment {
   __device__ Fragment(uint32_t thread, int lane_bits, uint32_t dstate, uint32_t rows)
       : lane(thread & ((1 << lane_bits) - 1)),
         row((thread >> lane_bits) * kRows),
-        active(row < rows && lane * kLaneColumns < dstate),
-        lanes_(dstate / kLaneColumns),
+        active(row < rows && lane * kWidth < dstate),
+        lanes_(dstate / kWidth),
         lane_bits_(lane_bits) {}
 
   // The column of this thread's i-th value. Neighbouring lanes hold neighbouring packets.
@@ -90,7 +90,7 @@ class Fragment {
                                           const Vector<float, kRows>& inputs, Decay decay) {
     Vector<float, kRows> sums = {};
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) {
+    for (int i = 0; i < kWidth; ++i) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         state_[r][i] = fmaf(inputs.values[r], projections.b[i], state_[r][i] * decay(r, i));
@@ -108,7 +108,7 @@ class Fragment {
     const Quad c[] = {token.c()[lane], token.c()[lanes_ + lane]};
     Projections projections;
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) {
+    for (int i = 0; i < kWidth; ++i) {
       projections.b[i] = b[i / 4].values[i % 4];
       projections.c[i] = c[i / 4].values[i % 4];
     }
@@ -126,7 +126,7 @@ class Fragment {
       for (int r = 0; r < kRows; ++r) {
         uint32_t largest = 0;
 #pragma unroll
-        for (int i = 0; active && i < kLaneColumns; ++i) {
+        for (int i = 0; active && i < kWidth; ++i) {
           largest = max(largest, MagnitudeBits(state_[r][i]));
         }
         scales[r] = Int16Scale(MaxOverLanes(largest, 1 << lane_bits_));
@@ -156,7 +156,7 @@ class Fragment {
  private:
   const uint32_t lanes_;
   const int lane_bits_;
-  float state_[kRows][kLaneColumns];
+  float state_[kRows][kWidth];
 };
 
 // Two or four neighbouring lanes trade their sums of as many rows. Lane l ends with the sum, over

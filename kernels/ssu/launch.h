@@ -13,8 +13,15 @@ inline constexpr int kVerticalThreadRows = 4;
 inline constexpr int kStripBytes = 128;  // Of each row, in one stage of the horizontal kernel.
 inline constexpr int kStageBarrierBytes = 16;
 
-constexpr int DirectThreadRows(bool decay_per_head) { return decay_per_head ? 4 : 2; }
-constexpr int AllModesThreadRows(bool decay_per_head) { return decay_per_head ? 4 : 2; }
+// A thread's part of the state in the direct kernel. Mamba-1's rows are short, so in float32 they
+// are spread over twice the lanes, whose loads then cover a whole row at once.
+struct DirectPart {
+  int rows, columns;
+
+  constexpr DirectPart(bool decay_per_head, int state_bytes)
+      : rows(decay_per_head || state_bytes == 4 ? 4 : 2),
+        columns(decay_per_head || state_bytes == 2 ? kLaneColumns : kLaneColumns / 2) {}
+};
 
 struct Schedule {
   float cost_us = 0;

@@ -54,11 +54,13 @@ std::vector<Schedule> TiledSchedules(const Problem& problem, const DeviceFacts& 
                              problem.dstate, partials);
     const bool all_modes =
         !problem.decay_per_head || !problem.final_state_only || layout.tokens < problem.tokens;
-    if (all_modes && thread_rows != AllModesThreadRows(problem.decay_per_head)) continue;
+    if (!problem.decay_per_head && thread_rows != 2) continue;
+    const CostModel& two = all_modes ? kAllModesTwoRows : kTiledTwoRows;
+    const CostModel& four = all_modes ? kAllModesFourRows : kTiledFourRows;
     const CostModel& model = !problem.decay_per_head ? kTiledPerChannel
-                             : thread_rows == 2      ? kTiledTwoRows
-                                                     : kTiledFourRows;
-    schedules.push_back({.cost_us = model.Microseconds(problem, device),
+                             : thread_rows == 2      ? two
+                                                     : four;
+    schedules.push_back({.cost_us = model.Microseconds(problem, device, rows),
                          .rows = rows,
                          .threads = threads,
                          .thread_rows = thread_rows,
@@ -87,8 +89,11 @@ bool IsPowerOfTwoFrom(int value, int least) {
 
 const char* DirectRefusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = DecodeRefusal(problem, device)) return reason;
-  if (!IsPowerOfTwoFrom(problem.dstate, kLaneColumns * DirectThreadRows(problem.decay_per_head))) {
-    return "it needs a dstate that is a power of two, from 16 for Mamba-1 and 32 for Mamba-2";
+  const DirectPart part(problem.decay_per_head, SizeOf(problem.state_dtype));
+  if (!IsPowerOfTwoFrom(problem.dstate, part.columns * part.rows) ||
+      problem.dstate > 32 * part.columns) {
+    return "it needs a dstate that is a power of two: from 32 for Mamba-2, and from 16 for "
+           "Mamba-1, up to 128 in float32";
   }
   if (problem.decay_per_head && problem.tokens > 1) return "it takes one token of Mamba-2";
   if (!problem.common_inputs) {
@@ -100,11 +105,16 @@ const char* DirectRefusal(const Problem& problem, const DeviceFacts& device) {
 
 std::vector<Schedule> DirectSchedules(const Problem& problem, const DeviceFacts& device) {
   const bool per_head = problem.decay_per_head;
-  const int threads = per_head ? 128 : 64;
-  return {{.cost_us = (per_head ? kDirectPerHead : kDirectPerChannel).Microseconds(problem, device),
-           .rows = threads / LanesPerRow(problem.dstate) * DirectThreadRows(per_head),
-           .threads = threads,
-           .prefetch = Prefetches(problem, device)}};
+  const DirectPart part(per_head, SizeOf(problem.state_dtype));
+  constexpr int kThreads = 128;
+  const int rows = kThreads / (problem.dstate / part.columns) * part.rows;
+  const CostModel& model = per_head ? kDirectPerHead : kDirectPerChannel;
+  // Mamba-1's loads leave gaps, and it gains from a prefetch at any size.
+  const bool prefetch = per_head ? Prefetches(problem, device) : problem.rows_contiguous;
+  return {{.cost_us = model.Microseconds(problem, device, rows),
+           .rows = rows,
+           .threads = kThreads,
+           .prefetch = prefetch}};
 }
 
 [[maybe_unused]] const char* PipelineRefusal(const Problem& problem, const DeviceFacts& device) {
@@ -132,7 +142,7 @@ std::vector<Schedule> VerticalSchedules(const Problem& problem, const DeviceFact
     const int rows = std::max(stages * stage_rows, least_rows);
     const StageLayout layout(problem.tokens, rows, problem.dstate, lanes / 4);
     const int stage_bytes = stage_rows * RowBytes(problem) + kStageBarrierBytes;
-    return Schedule{.cost_us = model.Microseconds(problem, device),
+    return Schedule{.cost_us = model.Microseconds(problem, device, rows),
                     .rows = rows,
                     .threads = threads,
                     .stages = stages,
@@ -173,7 +183,7 @@ std::vector<Schedule> HorizontalSchedules(const Problem& problem, const DeviceFa
   const int stage_bytes = rows * kStripBytes + kStageBarrierBytes;
   const int fitting = (device.shared_bytes_per_block - layout.bytes()) / stage_bytes;
   const int stages = std::min({RowBytes(problem) / kStripBytes, 4, fitting});
-  return {{.cost_us = kHorizontal.Microseconds(problem, device),
+  return {{.cost_us = kHorizontal.Microseconds(problem, device, rows),
            .rows = rows,
            .threads = 2 * rows,
            .stages = stages,

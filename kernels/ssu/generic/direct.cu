@@ -37,7 +37,7 @@ struct FetchedToken {
 template <class Input>
 struct Cursor {
   const char *x, *dt, *z, *b, *c;
-  uint32_t second_quad;  // In bytes from the first.
+  uint32_t second_quad;  // In bytes from the first. 0 if a thread has only one.
 
   __device__ FetchedToken<Input> Fetch(const Operands& op) const {
     const auto one = [](const char* address) { return *reinterpret_cast<const Input*>(address); };
@@ -62,11 +62,12 @@ struct Cursor {
 template <class State, class Input, bool kDecayPerHead, bool kOneToken>
 __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
     Direct(const __grid_constant__ Params params) {
-  constexpr int kRows = DirectThreadRows(kDecayPerHead);
+  constexpr DirectPart kPart(kDecayPerHead, sizeof(State));
+  constexpr int kRows = kPart.rows, kQuads = kPart.columns / 4;
   const Operands& op = params.op;
   const Tile tile = params.tiling.Locate(op, blockIdx.x);
   const FetchedIndex guessed_source = GuessSource(op, tile.sequence);
-  Fragment<State, kRows> part(threadIdx.x, params.lane_bits, op.dstate, tile.rows);
+  Fragment<State, kRows, kPart.columns> part(threadIdx.x, params.lane_bits, op.dstate, tile.rows);
   // Idle threads repeat the last rows and store nothing, so that all lanes can exchange.
   const uint32_t row = tile.first_row + min(part.row, tile.rows - kRows);
   const auto [head, first_channel] = op.dim.Divide(row);
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
                        Early(op.z.At(tile.sequence, 0, head, channel)),
                        Early(op.b.At(tile.sequence, 0, tile.group) + first_quad),
                        Early(op.c.At(tile.sequence, 0, tile.group) + first_quad),
-                       uint32_t(sizeof(Input)) * part.Column(4) - first_quad};
+                       uint32_t(sizeof(Input)) * part.Column(4 * kQuads - 4) - first_quad};
   char* out = Early(op.out.At(tile.sequence, 0, head, channel));
   const char* const source_address = Early(op.source.At(tile.sequence));
   const char* const d_address = Early(op.d.At(head, channel));
@@ -99,11 +100,11 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
   const uint32_t fetched_d = op.d ? FetchFloat(d_address, op.d.dtype) : 0;
   const uint32_t fetched_bias = op.dt_bias ? FetchFloat(bias_address, op.dt_bias.dtype) : 0;
   const float head_rate = kDecayPerHead ? *reinterpret_cast<const float*>(a_address) : 0;
-  Quad rates[kRows][2];
+  Quad rates[kRows][kQuads];
 #pragma unroll
-  for (int i = 0; !kDecayPerHead && i < 2 * kRows; ++i) {
-    rates[i / 2][i % 2] = *reinterpret_cast<const Quad*>(a_address + i / 2 * op.a.strides[1] +
-                                                         sizeof(float) * part.Column(i % 2 * 4));
+  for (int i = 0; !kDecayPerHead && i < kQuads * kRows; ++i) {
+    rates[i / kQuads][i % kQuads] = *reinterpret_cast<const Quad*>(
+        a_address + i / kQuads * op.a.strides[1] + sizeof(float) * part.Column(i % kQuads * 4));
   }
 
   if (slot < 0 || source.low != guessed_source.low || source.high != 0) [[unlikely]] {
@@ -158,7 +159,8 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
 
 template <bool kDecayPerHead, bool kOneToken>
 void LaunchWith(const Operands& op, const Schedule& schedule, Stream stream) {
-  const Params params{Tiling(op, schedule.rows), std::countr_zero(op.dstate / kLaneColumns),
+  const DirectPart part(kDecayPerHead, SizeOf(op.state.dtype));
+  const Params params{Tiling(op, schedule.rows), std::countr_zero(op.dstate / part.columns),
                       schedule.prefetch, op};
   const LaunchShape shape{params.tiling.Blocks(op), schedule.threads};
   const auto launch = [&]<class State, class Input>(State, Input) {

@@ -137,10 +137,11 @@ void LaunchWith(const Operands& op, const Schedule& schedule, Stream stream) {
 }  // namespace
 
 void LaunchTiled(const Operands& op, const Schedule& schedule, Stream stream) {
-  if (!op.decay_per_head)
-    return LaunchWith<AllModesThreadRows(false), false, true>(op, schedule, stream);
-  if (schedule.all_modes)
-    return LaunchWith<AllModesThreadRows(true), true, true>(op, schedule, stream);
+  if (!op.decay_per_head) return LaunchWith<2, false, true>(op, schedule, stream);
+  if (schedule.all_modes) {
+    return (schedule.thread_rows == 2 ? LaunchWith<2, true, true>
+                                      : LaunchWith<4, true, true>)(op, schedule, stream);
+  }
   (schedule.thread_rows == 2 ? LaunchWith<2, true, false>
                              : LaunchWith<4, true, false>)(op, schedule, stream);
 }
