@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support.devices import A100, H20, H100
-from tests.support.mx import FORMATS, MxGemm
+from tests.support.mx import FORMATS, NARROW, MxGemm
 from warpkiln import _C
 
 pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
@@ -37,8 +37,17 @@ def test_tiles_follow_the_rows_of_a_group():
     assert tokens_of(choice(problem(16384, 2880, 2880, experts=32))) >= 128
 
 
+def test_tiles_leave_room_for_the_scatter_of_routing():
+    assert tokens_of(choice(problem(32 * 256, 2880, 2880, experts=32))) == 144
+    assert tokens_of(choice(problem(256, 8448, 2880))) in (128, 256)
+
+
+def test_few_rows_of_mxfp4_take_a_narrow_kernel():
+    assert choice(problem(1, 4096, 4096)).split(":")[0] in NARROW
+
+
 def test_few_weight_rows_split_k():
-    assert "splits=1," not in choice(problem(1, 576, 7168))
+    assert "splits=1," not in choice(problem(1, 576, 7168, "e4m3"))
 
 
 def test_ragged_rows_of_scales_keep_the_tensor_cores():
@@ -60,5 +69,8 @@ def test_random_problems_have_a_plan_in_every_variant(device):
         dtype = rng.choice([torch.bfloat16, torch.float16])
         case = problem(m, n, 32 * blocks, rng.choice(FORMATS), dtype, rng.choice([0, 0, 1, 8]))
         planned = {label.split(":")[0] for label in case.plans(device)}
+        if case.b_format != "e2m1" or dtype == torch.float16:
+            assert planned.isdisjoint(NARROW)
+            planned.update(NARROW)
         assert planned >= {name for name in _C.mx_gemm_kernels() if name.startswith("sm90")}
         assert choice(case, device).startswith("sm90")

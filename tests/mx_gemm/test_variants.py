@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import warpkiln as wk
-from tests.support.mx import FLOATS, FORMATS, MxGemm, pack_nibbles, worst_case
+from tests.support.mx import FLOATS, FORMATS, NARROW, MxGemm, pack_nibbles, worst_case
 from tests.support.tensors import assert_same_bits, assert_within
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("mx_gemm"))]
@@ -29,6 +29,13 @@ def _skip_16_bit_activations(kernel, request):
     only_16_bits = ("float16", "every_code", "worst_case")
     if kernel in MX_BY_MX and any(part in request.node.originalname for part in only_16_bits):
         pytest.skip("it takes no 16-bit activations")
+
+
+@pytest.fixture(autouse=True)
+def _skip_all_but_mxfp4(kernel, request):
+    format = request.node.callspec.params.get("format", "e2m1")
+    if kernel in NARROW and (format != "e2m1" or "float16" in request.node.originalname):
+        pytest.skip("it takes only e2m1 weights, and no float16 activations")
 
 
 def problem_for(kernel, rows, n, k, **options):
@@ -86,9 +93,10 @@ def test_every_schedule_in_groups(kernel, rows, groups):
 def test_one_call_of_each_kind(kernel, format):
     """Small enough for compute-sanitizer, which sees further with no guard bands in its way."""
     options = {"b": format, "bias": True, "acc": True}
+    a = torch.bfloat16 if kernel in NARROW else torch.float16
     for problem in (
         problem_for(kernel, 13, 296, 2080, **options),
-        problem_for(kernel, 45, 72, 288, a=torch.float16, offsets=[-9, 30, 7, 99], **options),
+        problem_for(kernel, 45, 72, 288, a=a, offsets=[-9, 30, 7, 99], **options),
     ):
         labels = labels_of(kernel, problem)
         truth = problem.truth(unused=0)
@@ -159,8 +167,8 @@ def test_worst_case_accumulation(kernel):
     small = 2 ** -torch.arange(20, 30, device="cuda")[:, None].float() * 255 / 128
     a = small.expand(-1, k).bfloat16()
     a[:, 0] = 1
-    b = torch.ones(8, k, device="cuda").to(torch.float8_e4m3fn)
-    got = wk.mx_gemm(a, b, None, None, out_dtype=torch.float32, kernel=kernel)
+    ones = torch.full((8, k // 2), 0x22, device="cuda", dtype=torch.uint8)
+    got = wk.mx_gemm(a, ones, None, None, b_format="e2m1", out_dtype=torch.float32, kernel=kernel)
     exact = a.double().sum(1, keepdim=True).expand(-1, 8)
     assert_within(got, exact, worst_case(k) * exact)
 

@@ -60,7 +60,9 @@ def test_fp8_tiles_add_across_register_banks(code):
 
 def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "mx_gemm12HopperKernel" in name}
-    assert len(found) == 3 * sum("sm90" in name for name in wk.kernels("mx_gemm"))  # Each format.
+    narrow = sum("NarrowKernel" in name for name in code)
+    variants = sum("sm90" in name for name in wk.kernels("mx_gemm")) - narrow
+    assert len(found) == 3 * variants  # Each format.
     for name, text in found.items():
         assert "UTMALDG" in text, name
         products = re.findall(r"HGMMA\S* R\d+, (\w+)", text)
@@ -70,6 +72,14 @@ def test_mx_gemm_feeds_wgmma_from_registers(code):
         # Wide loads, and no weights stored to shared or local memory, between two products.
         for between in re.findall(r"HGMMA(.*?)(?=HGMMA|gsb0, 0x0)", text, re.DOTALL):
             assert not re.search(r"\b(LDS\.U8|STS|LDL|STL)\b", between), name
+
+
+def test_narrow_mx_kernels_copy_asynchronously_and_do_not_spill(code):
+    found = {name: text for name, text in code.items() if "NarrowKernel" in name}
+    assert found
+    for name, text in found.items():
+        assert "LDGSTS" in text and "HMMA" in text, name
+        assert not re.search(r"\b(LDL|STL)\b", text), name
 
 
 def test_every_kernel_waits_for_the_one_before(code):

@@ -1,6 +1,7 @@
 """Random Microscaling GEMM problems, and the bounds that results are held to."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +12,8 @@ from warpkiln import _C, reference
 from warpkiln._check import bounds
 
 FORMATS = ["e2m1", "e4m3", "e5m2"]
+# The Hopper kernels that take only e2m1 weights, and no float16 activations.
+NARROW = [name for name in wk.kernels("mx_gemm") if re.fullmatch(r"sm90_\d+x\d\d", name)]
 FLOATS = [torch.bfloat16, torch.float16, torch.float32]
 
 RANDOM_DATA, worst_case = bounds.FLOAT32_RANDOM_DATA, bounds.float32_worst_case

@@ -12,6 +12,22 @@
 
 namespace warpkiln::mx_gemm {
 
+// Widened e2m1 values are this many times too small. While a warp's scales are at most 1, as those
+// of trained weights nearly always are, the factors make up for it and save a multiplication.
+inline constexpr float kE2M1Lift = 0x1p126f;
+
+// These take the codes of two rows' scales, 16 bits apart. The whole warp calls CanFold.
+__device__ __forceinline__ bool CanFold(uint32_t codes) {
+  return !__any_sync(~0u, codes & 0x800080);
+}
+__device__ __forceinline__ uint32_t FoldedFactors(uint32_t codes) {
+  return (codes + 126 * 0x10001) << 7;
+}
+__device__ __forceinline__ uint32_t PlainFactors(uint32_t codes) {
+  return __byte_perm(__float_as_uint(DecodeE8M0(codes & 0xff)),
+                     __float_as_uint(DecodeE8M0(codes >> 16)), 0x7632);
+}
+
 // Fetches the scales of a thread's two rows, a span of kBlocks at a time and one span ahead. They
 // come straight from global memory, since their rows are often too ragged for TMA. The four lanes
 // that share the rows take a quarter each.
@@ -41,26 +57,19 @@ class ScaleReader {
 
   // Makes the span that was fetched last the current one. The whole warp calls it.
   __device__ void Advance() {
-    if constexpr (kFormat == MxFormat::kE2M1) {
-      uint32_t any = 0;
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) {
-        const uint32_t codes = fetched_[i][0] | fetched_[i][1] << 16;
-        any |= codes;
-        factors_[i] = (codes + 126 * 0x10001) << 7;
-      }
-      folded_ = !__any_sync(~0u, any & 0x800080);
-      if (folded_) return;
-    }
+    uint32_t codes[kPerLane], any = 0;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      factors_[i] = __byte_perm(__float_as_uint(DecodeE8M0(fetched_[i][0])),
-                                __float_as_uint(DecodeE8M0(fetched_[i][1])), 0x7632);
+      any |= codes[i] = fetched_[i][0] | fetched_[i][1] << 16;
+      factors_[i] = FoldedFactors(codes[i]);
     }
+    folded_ = kFormat == MxFormat::kE2M1 && CanFold(any);
+    if (folded_) return;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) factors_[i] = PlainFactors(codes[i]);
   }
 
-  // Widened e2m1 values are 2^126 times too small. While a warp's scales are at most 1, as those of
-  // trained weights nearly always are, the factors make up for it and save a multiplication.
+  // Whether the factors include kE2M1Lift.
   __device__ bool folded() const { return folded_; }
 
   // For the two rows. The whole warp calls it.
@@ -79,12 +88,12 @@ class ScaleReader {
   bool folded_ = false;
 };
 
-// Byte lane % 4 of `word` as two bfloat16s, each 2^-126 times its code's value.
-__device__ __forceinline__ uint32_t WidenE2M1(uint32_t word) {
+// One byte of `word` as two bfloat16s, each 2^-126 times its code's value.
+__device__ __forceinline__ uint32_t WidenE2M1(uint32_t word, int byte) {
   // Each half gets its nibble at the top of its low byte, and that nibble's sign all over its high
   // byte. Two bits further up, exponent and mantissa are where a bfloat16 has its lowest exponent
   // bits and its first mantissa bit, so the subnormal code comes out right too.
-  const uint32_t selector = 0xc480 + sm90::LaneIndex() % 4 * 0x1111;
+  const uint32_t selector = 0xc480 + byte * 0x1111;
   uint32_t spread;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(spread) : "r"(word << 4), "r"(word), "r"(selector));
   return spread << 2 & 0x81c081c0;
@@ -102,7 +111,8 @@ __device__ __forceinline__ void WidenBlock(const char* shared, int row_offset, i
       const uint4 codes = *reinterpret_cast<const uint4*>(piece(block));
       const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) fragments[i / 2][i % 2 * 2 + row] = WidenE2M1(words[i]);
+      for (int i = 0; i < 4; ++i)
+        fragments[i / 2][i % 2 * 2 + row] = WidenE2M1(words[i], sm90::LaneIndex() % 4);
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -137,7 +147,7 @@ __device__ __forceinline__ void Decode(const char* shared, int row_offset, int s
   }
   if (kFormat == MxFormat::kE2M1 && __builtin_expect(!scales.folded(), false)) {
 #pragma unroll
-    for (int i = 0; i < kSteps; i += 2) ScaleBlock(fragments + i, __float2bfloat162_rn(0x1p126f));
+    for (int i = 0; i < kSteps; i += 2) ScaleBlock(fragments + i, __float2bfloat162_rn(kE2M1Lift));
   }
 #pragma unroll
   for (int i = 0; i < kSteps / 2; ++i) ScaleBlock(fragments + 2 * i, factors[i]);

@@ -1,7 +1,8 @@
-// The schedules of the Hopper kernel, and a model of their time. Its constants were fitted to an
-// H200.
+// The schedules of the wgmma kernel, and a model of their time. Its constants were fitted to an
+// H200, and hold on an H100.
 #include <cmath>
 
+#include "kernels/mx_gemm/sm90/cost.h"
 #include "kernels/mx_gemm/sm90/shape.h"
 
 namespace warpkiln::mx_gemm {
@@ -9,34 +10,14 @@ namespace {
 
 constexpr int kMaxStages = 16;
 
-// Group sizes stay on the GPU, so the model takes rows to be spread over the experts at random.
-struct Occupancy {
-  float experts = 1;  // Those that have rows.
-  float row_tiles;
-
-  Occupancy(const Problem& problem, int tokens) : row_tiles(problem.max_row_tiles(tokens)) {
-    if (!problem.experts) return;
-    const float mean = float(problem.m) / problem.experts;
-    experts = std::min<float>(problem.m, std::ceil(problem.experts * -std::expm1(-mean)));
-    row_tiles = std::min(row_tiles, std::max(experts, float(problem.m) / tokens + experts / 2));
-  }
-};
-
-// Close to the greatest of several times that overlap, and above it where they are alike.
-float Overlapped(std::initializer_list<float> times) {
-  float sum = 0;
-  for (const float time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
-}
-
 // `room` blocks fit on an SM.
 float CostUs(Shape shape, const Problem& problem, const DeviceFacts& device, const Schedule& s,
              int room) {
   const Occupancy occupancy(problem, shape.tokens);
   const float tiles = std::ceil(occupancy.row_tiles) * CeilDiv(problem.n, s.weight_rows);
   // Clusters of more than two leave some SMs of each processing cluster unused.
-  const int sms =
-      s.splits > 2 ? std::max(1, device.sm_count * 10 / 11 / s.splits) * s.splits : device.sm_count;
+  const int usable = device.sm_count * 10 / (s.splits % 4 ? 12 : 11);
+  const int sms = s.splits > 2 ? std::max(1, usable / s.splits) * s.splits : device.sm_count;
   const float per_sm = std::ceil(tiles * s.splits / sms);
   const float resident = std::min<float>(per_sm, room), waves = per_sm / resident;
 
@@ -46,12 +27,13 @@ float CostUs(Shape shape, const Problem& problem, const DeviceFacts& device, con
                       (problem.a_is_float16 ? 1.2f : 1);
   const float step_us = std::max(0.0255f, 0.0165f + shape.tokens * 0.00025f);
   const float lone_step_us = 0.052f + shape.tokens * 0.00005f;
+  // Blocks start wherever the previous kernel ends first, so with room to spare they crowd.
+  const float crowd = resident + (resident > 1 && room > resident);
   const float compute_us =
-      steps * waves * Overlapped({resident * s.teams * slabs * step_us, lone_step_us});
+      steps * waves * Overlapped({crowd * s.teams * slabs * step_us, lone_step_us});
 
   const float value_bytes = 1.f / ValuesPerByte(problem.format);
-  const float bytes =
-      occupancy.experts * problem.n * problem.k * (value_bytes + 1.f / kMxBlockSize);
+  const float bytes = WeightBytes(problem, occupancy.experts * problem.n);
   const float memory_us = bytes / (0.75f * device.dram_gb_per_s * 1000);
   const float bytes_in_flight = std::min(tiles * s.splits, sms * resident) * s.stages *
                                 s.weight_rows * shape.depth(problem.format) * value_bytes;
@@ -59,8 +41,8 @@ float CostUs(Shape shape, const Problem& problem, const DeviceFacts& device, con
 
   float tile_us = 1.5f + 0.005f * shape.tokens + (s.teams > 1 ? 0.07f : 0);
   if (s.splits > 1) tile_us += 0.48f + 0.0096f * shape.tokens * slabs * (s.splits - 1) / s.splits;
-  // With room to spare, the next kernel starts beside this one.
-  const float launch_us = room > resident ? 1.25f : 1.5f;
+  // With room to spare, the next kernel starts beside this one. Groups are listed first.
+  const float launch_us = (room > resident ? 1.25f : 1.5f) + (problem.experts ? 1.5f : 0);
   return launch_us + Overlapped({compute_us, memory_us, latency_us}) + std::ceil(waves) * tile_us;
 }
 

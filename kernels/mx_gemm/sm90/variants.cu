@@ -1,9 +1,15 @@
 #include "kernels/mx_gemm/sm90/kernel.cuh"
 #include "kernels/mx_gemm/sm90/variants.h"
 
+template <>
+struct warpkiln::sm90::internal::Bf16Atom<144>
+    : cute::SM90::GMMA::MMA_64x144x16_F32BF16BF16_RS<cute::SM90::GMMA::Major::K,
+                                                     cute::SM90::GMMA::Major::K> {};
+
 namespace warpkiln::mx_gemm {
 
 void AddHopperVariants(std::vector<Variant>& table) {
+  AddNarrowVariants(table);
   table.insert(table.end(), {
                                 HopperVariant<Shape{16, 4, 2}>(),
                                 HopperVariant<Shape{128, 3, 1}>(),
@@ -11,6 +17,9 @@ void AddHopperVariants(std::vector<Variant>& table) {
                                 HopperVariant<Shape{8, 4, 2}>(),
                                 HopperVariant<Shape{32, 4, 1}>(),
                                 HopperVariant<Shape{64, 3, 1}>(),
+                                // Experts tend to have a multiple of 128 rows on average, and so
+                                // half of them have a few more.
+                                HopperVariant<Shape{144, 3, 1}>(),
                                 HopperVariant<Shape{256, 2, 1}>(),
 #endif
                             });

@@ -9,4 +9,7 @@ namespace warpkiln::mx_gemm {
 
 void AddHopperVariants(std::vector<Variant>& table);
 
+// Those of the narrow kernel, which AddHopperVariants includes.
+void AddNarrowVariants(std::vector<Variant>& table);
+
 }  // namespace warpkiln::mx_gemm

@@ -1,0 +1,42 @@
+// What the cost models of the Hopper kernels share.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/mx_gemm/variant.h"
+
+namespace warpkiln::mx_gemm {
+
+// Group sizes stay on the GPU, so the model takes rows to be spread over the experts at random.
+struct Occupancy {
+  float experts = 1;  // Those that have rows.
+  float row_tiles;
+
+  Occupancy(const Problem& problem, int tokens) : row_tiles(problem.max_row_tiles(tokens)) {
+    if (!problem.experts) return;
+    const float mean = float(problem.m) / problem.experts;
+    experts = std::min<float>(problem.m, std::ceil(problem.experts * -std::expm1(-mean)));
+    // An expert needs one more tile for each multiple of `tokens` that its rows exceed.
+    constexpr int kNear = 5;
+    const int first = std::max(1, int(mean / tokens) - kNear + 1);
+    float more = first - 1;
+    for (int i = first; i < first + 2 * kNear; ++i) {
+      more += std::erfc((float(i) * tokens + 0.5f - mean) / std::sqrt(2 * mean)) / 2;
+    }
+    row_tiles = std::min(row_tiles, experts + problem.experts * more);
+  }
+};
+
+// Close to the greatest of several times that overlap, and above it where they are alike.
+inline float Overlapped(std::initializer_list<float> times) {
+  float sum = 0;
+  for (const float time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// Of the weights and scales that are read.
+inline float WeightBytes(const Problem& problem, float rows) {
+  return rows * problem.k * (1.f / ValuesPerByte(problem.format) + 1.f / kMxBlockSize);
+}
+
+}  // namespace warpkiln::mx_gemm

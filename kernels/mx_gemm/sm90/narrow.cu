@@ -1,0 +1,303 @@
+// MXFP4 weights times a few rows of bfloat16, with no producer, ring or cluster to start up.
+//
+// A block takes up to 48 rows of weights and the whole of K, and its warps take the spans of K in
+// turn. A warp copies its own span while it multiplies the one before, and the warps' sums are
+// added in a fixed order at the end.
+//
+// A sum does not care about the order of K, so a thread takes a whole block of 32 weights with its
+// one scale, and the same 32 values of a token. wgmma, which reads the tokens itself, cannot do
+// that.
+#include "kernels/device/fetch.cuh"
+#include "kernels/device/grid.cuh"
+#include "kernels/device/latency.cuh"
+#include "kernels/mx_gemm/sm90/decode.cuh"
+#include "kernels/mx_gemm/sm90/narrow_shape.h"
+#include "kernels/mx_gemm/sm90/variants.h"
+#include "kernels/runtime/cuda.h"
+
+namespace warpkiln::mx_gemm {
+namespace {
+
+constexpr int kOutputLanes = 64;  // The threads that write a row of the output.
+constexpr int kSpan = NarrowLayout::kSpan;
+constexpr int kTokenBytes = 2 * kSpan;
+
+struct Params {
+  Operands op;
+  NarrowLayout layout;
+  uint32_t strips;  // Tiles along N.
+  Handover handover;
+};
+
+// Asks L2 for whole multiples of 16 bytes. It is coherent, so the previous kernel may yet write
+// them.
+__device__ __forceinline__ void Prefetch(const void* address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+// The scales of `rows` rows, if they are contiguous. One thread calls it.
+__device__ __forceinline__ void PrefetchScales(const Matrix& scales, int first_row, int rows,
+                                               int blocks) {
+  if (!scales.data || scales.col_stride != 1 || scales.row_stride != blocks) return;
+  const uint64_t start = reinterpret_cast<uint64_t>(scales.data) + scales.Offset(first_row, 0);
+  const int64_t bytes = min(int64_t{rows} * blocks, int64_t{1} << 16);
+  const uint64_t begin = (start + 15) / 16 * 16, end = (start + bytes) / 16 * 16;
+  if (end > begin) Prefetch(reinterpret_cast<const void*>(begin), end - begin);
+}
+
+// Starts copying 16 bytes, or zeros if `real` is false.
+__device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool real = true) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(
+                   cute::cast_smem_ptr_to_uint(shared)),
+               "l"(global), "r"(real ? 16 : 0)
+               : "memory");
+}
+
+__device__ __forceinline__ void Mma(const sm90::Fragment& a, const uint32_t* b, float (&sum)[4]) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Where the 16-byte `piece` of a token's span is kept, so that no access has a bank conflict.
+__device__ __forceinline__ int TokenOffset(int token, int piece) {
+  return token * kTokenBytes + (piece ^ piece / 8 * 2 ^ token % 2) * 16;
+}
+
+// In floats. The padding spreads a warp's stores over the banks.
+constexpr int SumsStride(int slabs) { return 16 * slabs + 4; }
+
+// One warp's part of a tile. Lane l has block l % 4 of each span, in row l / 4 of every eight. A
+// slab is the 16 rows of one mma.
+template <int kTokens, int kSlabs>
+class Warp {
+ public:
+  // It reads nothing yet.
+  __device__ Warp(const Operands& op, char* shared, RowTile tile, int first_col, int cols)
+      : op_(op),
+        weights_(reinterpret_cast<Packet*>(shared) + sm90::LaneIndex()),
+        tokens_(shared + 16 * kSlabs * kSpan / 2),
+        rows_(tile.end_row - tile.row),
+        cols_(cols),
+        a_(Early(static_cast<char*>(op_.a.first.data) +
+                 2 * op_.a.first.Offset(tile.row + sm90::LaneIndex() / 16, 0))),
+        b_(RowOf(op_.b[tile.expert], first_col)),
+        scales_(RowOf(op_.b_scale[tile.expert], first_col)) {}
+
+  // Starts fetching the span at `k`. Past the end of K the tokens are zeros, and the weights are
+  // whatever was there, under a scale of 1. Rows past the tile give sums that are never stored.
+  __device__ void Fetch(uint32_t k) {
+    const int lane = sm90::LaneIndex();
+    const uint32_t block = k / kMxBlockSize + lane % 4;
+    const int cols = block < uint32_t(op_.problem.k) / kMxBlockSize ? cols_ - lane / 4 : 0;
+    const char* from = b_ + 16 * block;
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i, from += 8 * op_.b.first.row_stride) {
+      if (8 * i < cols) CopyAsync(weights_ + 32 * i, from);
+    }
+
+    const uint32_t token_k = k + lane % 16 * 8;
+    const bool real = token_k < op_.problem.k;
+    from = a_ + (real ? 2 * token_k : 0);
+    char* const to = tokens_ + TokenOffset(lane / 16, lane % 16);
+#pragma unroll
+    for (int i = 0; i < kTokens; i += 2, from += 4 * op_.a.first.row_stride) {
+      if (i + lane / 16 < rows_) CopyAsync(to + i * kTokenBytes, from, real);
+    }
+
+    const Matrix& scales = op_.b_scale.first;
+    from = scales_ + block * scales.col_stride;
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i, from += 8 * scales.row_stride) {
+      codes_[i] =
+          scales.data && 8 * i < cols ? *reinterpret_cast<const uint8_t*>(from) : kUnitScale;
+    }
+  }
+
+  // Takes the span that was fetched into registers, fetches the one at `next_k`, and multiplies.
+  __device__ void Advance(uint32_t next_k) {
+    Span span;
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kTokens / 2; ++i) {
+      const int token = kTokens > 8 ? sm90::LaneIndex() / 4 : min(sm90::LaneIndex() / 4, rows_ - 1);
+      span.tokens[i / 4][i % 4] =
+          *reinterpret_cast<const Packet*>(tokens_ + i / 4 * 8 * kTokenBytes +
+                                           TokenOffset(token, sm90::LaneIndex() % 4 * 4 + i % 4));
+    }
+    uint32_t any = 0;
+#pragma unroll
+    for (int i = 0; i < kSlabs; ++i) {
+      span.weights[i][0] = weights_[64 * i], span.weights[i][1] = weights_[64 * i + 32];
+      any |= span.codes[i] = codes_[2 * i] | codes_[2 * i + 1] << 16;
+    }
+    __syncwarp();
+    if (next_k < op_.problem.k) Fetch(next_k);
+    __builtin_expect(CanFold(any), true) ? Multiply<true>(span) : Multiply<false>(span);
+  }
+
+  // Overwrites what it has staged with its sums: a row of SumsStride() for each token.
+  __device__ void Publish(float* sums) const {
+    constexpr int stride = SumsStride(kSlabs);
+    sums += sm90::LaneIndex() % 4 * 2 * stride + sm90::LaneIndex() / 4;
+#pragma unroll
+    for (int i = 0; i < kSlabs * kTokens / 2; ++i) {
+      const int slab = i / (kTokens / 2), octet = i / 4 % (kTokens / 8);
+      sums[(8 * octet + i % 2) * stride + 16 * slab + i / 2 % 2 * 8] = sums_[slab][octet][i % 4];
+    }
+  }
+
+ private:
+  struct Span {
+    Packet tokens[kTokens / 8][4];
+    Packet weights[kSlabs][2];
+    uint32_t codes[kSlabs];  // Of the two rows' scales.
+  };
+
+  __device__ static const char* RowOf(const Matrix& bytes, int first_row) {
+    return Early(static_cast<char*>(bytes.data) +
+                 bytes.Offset(int64_t{first_row} + sm90::LaneIndex() / 4, 0));
+  }
+
+  template <bool kFolded>
+  __device__ void Multiply(const Span& span) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const uint32_t codes = span.codes[slab];
+      const uint32_t factors = kFolded ? FoldedFactors(codes) : PlainFactors(codes);
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        sm90::Fragment fragments[2];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          fragments[i / 4][i % 4] = WidenE2M1(span.weights[slab][i % 2].values[word], i / 2);
+        }
+        if (!kFolded) ScaleBlock(fragments, __float2bfloat162_rn(kE2M1Lift));
+        ScaleBlock(fragments, BitCast<__nv_bfloat162>(factors));
+#pragma unroll
+        for (int i = 0; i < kTokens / 4; ++i) {
+          constexpr int kOctets = kTokens / 8;
+          const int step = i / kOctets, octet = i % kOctets;
+          Mma(fragments[step], span.tokens[octet][word].values + 2 * step, sums_[slab][octet]);
+        }
+      }
+    }
+  }
+
+  const Operands& op_;
+  Packet* const weights_;
+  char* const tokens_;
+  const int rows_, cols_;
+  const char *const a_, *const b_, *const scales_;
+  uint32_t codes_[2 * kSlabs];
+  float sums_[kSlabs][kTokens / 8][4] = {};
+};
+
+template <int kTokens, int kSlabs>
+__global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
+    const __grid_constant__ Params p) {
+  extern __shared__ __align__(128) char staged[];
+  const Operands& op = p.op;
+  const NarrowLayout& layout = p.layout;
+  const uint32_t row_tile = blockIdx.x / p.strips;
+  const int first_col = (blockIdx.x - row_tile * p.strips) * layout.weight_rows;
+  const int cols = min(layout.weight_rows, op.problem.n - first_col);
+
+  // Only a dense product knows its weights before the previous kernel has ended.
+  if (op.row_tiles.list) {
+    AwaitPreviousKernel();
+    if (row_tile >= op.row_tiles.count()) return;
+  }
+  const RowTile tile = op.row_tiles[row_tile];
+  const int index = sm90::WarpIndex();
+  if (threadIdx.x == 0) {
+    PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.problem.k / kMxBlockSize);
+  }
+  if (p.handover.early_bytes && cute::elect_one_sync()) {
+#pragma unroll 1
+    for (int col = index; col < cols; col += layout.warps) {
+      Prefetch(static_cast<char*>(op.b.first.data) + op.b.first.Offset(first_col + col, 0),
+               p.handover.early_bytes);
+    }
+  }
+  __syncwarp();
+  char* const own = staged + index * layout.warp_bytes;
+  Warp<kTokens, kSlabs> warp(op, own, tile, first_col, cols);
+  if (!op.row_tiles.list) {
+    TouchParameters(p);
+    // AwaitPreviousKernel() would also start the next kernel, which the loop does later.
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
+
+  uint32_t k = index * kSpan;
+  warp.Fetch(k);
+  const int col = threadIdx.x % kOutputLanes;
+  const bool biased = op.bias.data && col < cols;
+  const uint32_t bias =
+      biased ? FetchFloat(static_cast<const char*>(op.bias.data) +
+                              op.bias.Offset(tile.expert, first_col + col) * SizeOf(op.bias.dtype),
+                          op.bias.dtype)
+             : 0;
+#pragma unroll 1
+  do {
+    k += layout.warps * kSpan;
+    if (k >= p.handover.release_k) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+    warp.Advance(k);
+  } while (k < op.problem.k);
+  warp.Publish(reinterpret_cast<float*>(own));
+  __syncthreads();
+
+  if (col >= cols) return;
+#pragma unroll 1
+  for (int row = threadIdx.x / kOutputLanes; row < tile.end_row - tile.row;
+       row += layout.warps / 2) {
+    const char* part = staged + sizeof(float) * (row * SumsStride(kSlabs) + col);
+    float sum = DecodeFloat(bias, op.bias.dtype);
+#pragma unroll 4
+    for (int i = 0; i < layout.warps; ++i, part += layout.warp_bytes) {
+      sum += *reinterpret_cast<const float*>(part);
+    }
+    if (op.acc.data) {
+      sum += LoadFloat(op.acc.data, op.acc.dtype, op.acc.Offset(tile.row + row, first_col + col));
+    }
+    StoreFloat(op.out.data, op.out.dtype, op.out.Offset(tile.row + row, first_col + col), sum);
+  }
+}
+
+template <int kTokens, int kRows>
+Variant NarrowVariant() {
+  return {
+      .name = Concat("sm90_", kTokens, "x", kRows),
+      .refusal = NarrowRefusal,
+      .schedules =
+          [](const Problem& problem, const DeviceFacts& device) {
+            return NarrowSchedules({kTokens, kRows}, problem, device);
+          },
+      .launch =
+          [](const Operands& op, const Schedule& schedule, Stream stream) {
+            const NarrowLayout layout({kTokens, kRows}, op.problem, schedule);
+            const uint32_t strips = CeilDiv(op.problem.n, layout.weight_rows);
+            const Params params{op, layout, strips, HandoverOf(op.problem)};
+            Launch<NarrowKernel<kTokens, kRows / 16>>(
+                {unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()}, params,
+                stream);
+          },
+  };
+}
+
+}  // namespace
+
+void AddNarrowVariants(std::vector<Variant>& table) {
+  table.insert(table.end(), {
+                                NarrowVariant<16, 32>(),
+#ifndef WARPKILN_FAST_BUILD
+                                NarrowVariant<8, 32>(),
+                                NarrowVariant<8, 48>(),
+                                NarrowVariant<16, 48>(),
+#endif
+                            });
+}
+
+}  // namespace warpkiln::mx_gemm
