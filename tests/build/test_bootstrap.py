@@ -48,7 +48,7 @@ def test_the_lock_follows_the_pins():
     for name, group in groups.items():
         files = [file.rpartition("/")[2].replace("_", "-") for file in LOCK[name]]
         for spec in group.get("pypi", []) + group.get("conda", []):
-            package, version = re.match(r"([\w-]+)[ =]*([\d.]*)", spec).groups()
+            package, version = re.match(r"([\w.-]+)[ =]*([\d.]*)", spec).groups()
             prefix = f"{package.replace('_', '-')}-{version}"
             assert any(file.startswith(prefix) for file in files), f"run `nox -s lock -- {name}`"
 

@@ -34,7 +34,7 @@ class _Contestants:
 
     def ours(self, from_bf16: bool, **options: Any) -> Call:
         a, a_scale = (self.x, None) if from_bf16 else (self.a, self.a_scale)
-        gemm = partial(wk.fp8_gemm, **options) if options else wk.fp8_gemm
+        gemm: Callable[..., Tensor] = partial(wk.fp8_gemm, **options) if options else wk.fp8_gemm
         return lambda b: gemm(a, b, a_scale, self.b_scale, out=self.out)
 
     def deepgemm(self, from_bf16: bool) -> Call:
