@@ -100,7 +100,10 @@ class Draw(random.Random):
             layout, offset = self.choice(LAYOUTS), self.choice([0, 0, 0, 1, 2, 4, 8])
             if self.chance(0.3):
                 self.shuffle(order)
-        strides, start = layout_of(layout, [stored.shape[dim] for dim in order])
+        sizes = [stored.shape[dim] for dim in order]
+        strides, start = layout_of(layout, sizes)
+        if layout != "transposed" and strides[0] * sizes[0] > max(4 * stored.numel(), 1 << 24):
+            strides, start = layout_of("contiguous", sizes)  # Gaps in short dimensions multiply.
         strides = [strides[order.index(dim)] for dim in range(stored.dim())]
         guard = Guarded(stored.shape, stored.dtype, stored.device, strides, start + offset)
         bits(guard.tensor).copy_(bits(stored))
