@@ -87,7 +87,12 @@ class WideTokenStep {
 
     typename Tile::Sums partial = {};
     sm80::NanWatch watches[kDown][2];
+    // Unrolled, this spills on sm_80.
+#if __CUDA_ARCH__ >= 890
 #pragma unroll
+#else
+#pragma unroll 1
+#endif
     for (int slice = 0; slice < sm80::kSlices; ++slice) {
       uint32_t a[kDown][2][4];
 #pragma unroll

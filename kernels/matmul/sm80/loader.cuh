@@ -50,7 +50,12 @@ class Loader {
         offset_(Swizzle::Offset(row_, thread % kChunks)),
         first_(source.data + layer * source.layer_stride + (row + row_) * source.row_stride +
                (col + col_) * source.col_stride) {
-    asm volatile("" : "+l"(first_), "+r"(offset_));  // Otherwise they are made again at every step.
+    // Otherwise they are made again at every step. The largest tiles on sm_80 have room for one.
+#if __CUDA_ARCH__ >= 890
+    asm volatile("" : "+l"(first_), "+r"(offset_));
+#else
+    asm volatile("" : "+l"(first_));
+#endif
   }
 
   // Starts to copy the tile that lies `skip` bytes after the first. The source is aligned, and the
