@@ -38,10 +38,18 @@ struct Rates {
   }
 };
 
+// As kMinBlocks. On sm_80, ptxas also spills in the form with all modes.
+template <class State, bool kAllModes>
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr int kMinTiledBlocks = kAllModes ? 2 : kMinBlocks<State>;
+#else
+constexpr int kMinTiledBlocks = kMinBlocks<State>;
+#endif
+
 // Without kAllModes, all tokens fit the stage at once, and only the final state is stored. That is
 // plain decoding, which then needs far fewer registers. Both forms give the same bits.
 template <class State, int kRows, bool kDecayPerHead, bool kAllModes>
-__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
+__global__ void __launch_bounds__(kMaxThreads, (kMinTiledBlocks<State, kAllModes>))
     Tiled(const __grid_constant__ Params params) {
   using Part = Fragment<State, kRows>;
   const Operands& op = params.op;
