@@ -72,6 +72,8 @@ def test_switches():
 
 def results(device, threads):
     """The bytes that each op writes. The threads make each first call at once, on own streams."""
+    # After a fork torch rebuilds its thread pool on first use, and threads that race to do so fail.
+    torch.set_num_threads(1)
     torch.manual_seed(0)
     problems = [
         (call, [[tensor.clone() for tensor in tensors] for _ in range(threads)])
