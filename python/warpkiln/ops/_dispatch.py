@@ -21,9 +21,14 @@ def define_op(
     name = _LIBRARY.define(schema)
     traceable = getattr(torch.ops.warpkiln, name).default
     written = [i for i, argument in enumerate(traceable._schema.arguments) if argument.is_write]
+    names = [argument.name for argument in traceable._schema.arguments]
 
     def run(args: tuple[Any, ...]) -> None:
         if not binding(*args):
+            if "kernel" in names and (kernel := args[names.index("kernel")]) is not None:
+                raise ValueError(
+                    f"kernel {kernel!r} cannot serve this call: {names[0]} is on cpu, expected a GPU"
+                )
             with torch.no_grad():
                 on_cpu(*args)
         for i in written:

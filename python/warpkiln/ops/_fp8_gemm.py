@@ -20,8 +20,6 @@ def _on_cpu(
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
 ) -> None:
-    if kernel is not None:
-        raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
     if b.dim() == 2:
         out.copy_(
             reference.fp8_gemm(

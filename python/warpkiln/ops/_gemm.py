@@ -13,8 +13,6 @@ from warpkiln.ops._product import product_output
 def _on_cpu(
     a: Tensor, b: Tensor, trans_b: bool, acc: Tensor | None, out: Tensor, kernel: str | None
 ) -> None:
-    if kernel is not None:
-        raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
     out.copy_(reference.gemm(a, b, trans_b=trans_b, acc=acc, out_dtype=out.dtype))
 
 

@@ -33,8 +33,6 @@ def _on_cpu(
     out: Tensor,
     kernel: str | None,
 ) -> None:
-    if kernel is not None:
-        raise ValueError(f"kernel {kernel!r} cannot serve this call: a is on cpu, expected a GPU")
     reference.mx_gemm(
         a,
         b,

@@ -13,12 +13,8 @@ def _on_cpu(*args: Any) -> None:
     named = {
         argument.name: value
         for argument, value in zip(_SCHEMA.arguments, args, strict=True)
-        if argument.name != "batch_invariant"
+        if argument.name not in ("batch_invariant", "kernel")
     }
-    if (kernel := named.pop("kernel")) is not None:
-        raise ValueError(
-            f"kernel {kernel!r} cannot serve this call: state is on cpu, expected a GPU"
-        )
     reference.selective_state_update(**named)
 
 
