@@ -2,12 +2,13 @@
 
 import os
 import re
-import subprocess
 from functools import cache
 from pathlib import Path
 
 import pytest
 from runfiles import runfiles
+
+from tests.support.machine_code import by_function, cuobjdump
 
 BF16, F16 = "HMMA.16816.F32.BF16", "HMMA.16816.F32"
 E4M3 = "QMMA.16832.F32.E4M3.E4M3"
@@ -21,10 +22,7 @@ def main_loops(library, source, arch):
         pytest.skip(f"not built for {arch}")
     package, target = library.split(":")
     objects = files.Rlocation(f"warpkiln/kernels/{package}/_objs/{target}/{source}.pic.o")
-    cuobjdump = files.Rlocation(os.environ["CUOBJDUMP"])
-    command = [cuobjdump, "--dump-sass", "--gpu-architecture", arch.rstrip("f"), objects]
-    text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    kernels = dict(part.split("\n", 1) for part in text.split("Function : ")[1:])
+    kernels = by_function(cuobjdump("--dump-sass", "--gpu-architecture", arch.rstrip("f"), objects))
     assert kernels
     return {name: main_loop(code) for name, code in kernels.items() if "PipelineKernel" in name}
 

@@ -1,13 +1,11 @@
 """The machine code has the intended instructions, which no result could show."""
 
-import os
 import re
-import subprocess
 
 import pytest
-from runfiles import runfiles
 
 import warpkiln as wk
+from tests.support.machine_code import by_function, cuobjdump
 from warpkiln import _C
 
 pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
@@ -16,10 +14,7 @@ pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for 
 @pytest.fixture(scope="module")
 def code():
     """Each kernel's instructions, by its mangled name."""
-    cuobjdump = runfiles.Create().Rlocation(os.environ["CUOBJDUMP"])
-    command = [cuobjdump, "--dump-sass", "--gpu-architecture", "sm_90a", _C.__file__]
-    text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    return dict(part.split("\n", 1) for part in text.split("Function : ")[1:])
+    return by_function(cuobjdump("--dump-sass", "--gpu-architecture", "sm_90a", _C.__file__))
 
 
 def fp8_kernels(code, family):

@@ -3,15 +3,14 @@
 import functools
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 from runfiles import runfiles
 
-CUOBJDUMP, BUILD_CONFIG = (
-    Path(runfiles.Create().Rlocation(os.environ[name])) for name in ("CUOBJDUMP", "BUILD_CONFIG")
-)
+from tests.support.machine_code import by_function, cuobjdump
+
+BUILD_CONFIG = Path(runfiles.Create().Rlocation(os.environ["BUILD_CONFIG"]))
 ARCHS = re.findall(r"sm_(?:100|103|110)[af]", BUILD_CONFIG.read_text())
 NOT_BUILT = pytest.mark.skip(reason="not built for sm_100f, sm_110a or their like")
 
@@ -35,11 +34,10 @@ for_each_kernel = pytest.mark.parametrize("kernel", PRODUCTS, ids=lambda kernel:
 def functions(source):
     """Each function's instructions, by architecture and name."""
     (code,) = Path(os.environ["TEST_SRCDIR"]).glob(f"*/**/sm100/_objs/*/{source}.cu.pic.o")
-    text = subprocess.check_output([CUOBJDUMP, "--dump-sass", code], text=True)
     return {
-        (part.split()[0], function.split()[0]): "\n".join(re.findall(r"\*/ +(.*?) *;", function))
-        for part in text.split("\narch = ")[1:]
-        for function in part.split("Function : ")[1:]
+        (part.split()[0], name.strip()): "\n".join(re.findall(r"\*/ +(.*?) *;", function))
+        for part in cuobjdump("--dump-sass", code).split("\narch = ")[1:]
+        for name, function in by_function(part).items()
     }
 
 

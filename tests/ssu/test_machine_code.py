@@ -2,12 +2,11 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from runfiles import runfiles
 
+from tests.support.machine_code import by_function, cuobjdump
 from warpkiln import _C
 
 ARCHS = [int(arch) for arch in re.findall(r"sm_(\d+)", _C.ARCHS)]
@@ -22,22 +21,21 @@ SUITED = {
 BUILT = [kernel for kernel, archs in SUITED.items() if archs]
 
 
-def cuobjdump(kernel, *options):
-    tool = runfiles.Create().Rlocation(os.environ["CUOBJDUMP"])
+def dump(kernel, *options):
     (code,) = Path(os.environ["TEST_SRCDIR"]).glob(f"*/kernels/ssu/_objs/*/*/{kernel}.cu.pic.o")
-    return subprocess.check_output([tool, *options, code], text=True)
+    return cuobjdump(*options, code)
 
 
 @pytest.mark.parametrize("kernel", BUILT)
 def test_architectures(kernel):
-    cubins = re.findall(r"\.sm_(\d+)[af]?\.cubin", cuobjdump(kernel, "--list-elf"))
+    cubins = re.findall(r"\.sm_(\d+)[af]?\.cubin", dump(kernel, "--list-elf"))
     assert sorted(map(int, cubins)) == SUITED[kernel]
-    assert (".ptx" in cuobjdump(kernel, "--list-ptx")) == (kernel in ("direct", "tiled", "strided"))
+    assert (".ptx" in dump(kernel, "--list-ptx")) == (kernel in ("direct", "tiled", "strided"))
 
 
 @pytest.mark.parametrize("kernel", BUILT)
 def test_nothing_spills(kernel):
-    assert set(re.findall(r"STACK:(\d+)", cuobjdump(kernel, "--dump-resource-usage"))) == {"0"}
+    assert set(re.findall(r"STACK:(\d+)", dump(kernel, "--dump-resource-usage"))) == {"0"}
 
 
 @pytest.mark.parametrize(
@@ -46,5 +44,5 @@ def test_nothing_spills(kernel):
 def test_pipelines_copy_with_tma(kernel, instructions):
     if kernel not in BUILT:
         pytest.skip("not in this build")
-    functions = cuobjdump(kernel, "--dump-sass").split("Function :")[1:]
+    functions = by_function(dump(kernel, "--dump-sass")).values()
     assert functions and all(name in code for code in functions for name in instructions)
