@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from warpkiln._cli import main
-from warpkiln.bench import _report
+from warpkiln.bench import _planner, _report
 from warpkiln.bench._suite import Result
 from warpkiln.bench._timing import Replay
 
@@ -54,7 +54,8 @@ def test_a_run(tmp_path):
     path = tmp_path / "out.json"
     assert main(f"bench fp8_gemm --shape 128,512,512 --peers cublas --json {path}".split()) == 0
     (result,) = json.loads(path.read_text())["results"]
-    assert result["us"].keys() | result["absent"].keys() == {"warpkiln", "cublas"}
+    libraries = {name.split()[0] for name in result["us"] | result["absent"]}
+    assert libraries == {"warpkiln", "cublas"}
     assert result["kernels"]
 
 
@@ -66,6 +67,14 @@ def test_a_forced_family(tmp_path, capsys):
     assert [kernel[:3] for result in results for kernel in result["kernels"]] == ["sm8"] * 3
     assert main(f"{command} sm7".split()) == 1
     assert "no such kernel serves 8x512x512" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", _planner.OPS)
+def test_a_planners_choice_meets_its_rivals(op):
+    found = _planner.sweep_shape(op, 33, 4096, 1024, False)
+    assert found["us"].keys() == found["cost"].keys() >= {found["best"]}
+    assert found["loss"] >= 0
 
 
 @pytest.mark.gpu
