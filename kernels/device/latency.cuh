@@ -31,6 +31,37 @@ __device__ __forceinline__ void TouchParameters(const Params& params) {
 #endif
 }
 
+// The same for a prologue that cannot wait for those misses in turn. Each warp asks for another
+// line, and they all arrive while the work in this object's scope is done.
+class ParameterFetch {
+ public:
+  template <class Params>
+  __device__ explicit ParameterFetch(const Params& params) {
+#ifdef __CUDA_ARCH__
+    const uint32_t at = min(threadIdx.x / 32 * 16, uint32_t(sizeof(Params) / 4 - 1));
+    word_ = reinterpret_cast<const uint32_t*>(&params)[at];
+    asm volatile("" : "+r"(word_));
+#endif
+  }
+
+  __device__ ~ParameterFetch() {
+#ifdef __CUDA_ARCH__
+    if (word_ == 0x9e3779b9) __nanosleep(0);
+#endif
+  }
+
+ private:
+  [[maybe_unused]] uint32_t word_;
+};
+
+// Asks L2 for some bytes. Both arguments are multiples of 16. L2 is coherent, so the previous
+// kernel may yet write them.
+__device__ __forceinline__ void PrefetchBytes(const void* address, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 // Sixteen bytes of global memory that will not be needed again soon. Loads pass L1 by, and stores
 // leave L2 before other data does.
 using Packet = Vector<uint32_t, 4>;

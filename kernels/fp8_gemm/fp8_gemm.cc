@@ -41,8 +41,7 @@ Call WithinWorkspace(const Call& call, const Fp8GemmArgs& args, const Groups& gr
   if (suffices || !call.plan.schedule.scratch_bytes || !args.kernel.empty()) return call;
   auto plans = AllPlans(fp8_gemm::Variants(), call.problem, FactsOf(args.a.device));
   std::erase_if(plans, [](const auto& plan) { return plan.schedule.scratch_bytes > 0; });
-  const auto cost = [](const auto& plan) { return plan.schedule.cost_us; };
-  return Measure(args, groups, call.problem, std::ranges::min(plans, {}, cost));
+  return Measure(args, groups, call.problem, Cheapest(plans));
 }
 
 void Run(const Fp8GemmArgs& args, const Groups& groups, Stream stream) {

@@ -62,7 +62,7 @@ Operands Staging::Prepare(Stream stream) const {
   if (groups_ && out_) LaunchCopy(args_.out, *out_, stream);  // For the rows in no group.
   if (b_) LaunchQuantizeFp8({args_.b, *b_, *b_scale_, Fp8Block::k128x128}, stream);
   if (problem_.a_is_16bit) {
-    if (a_) LaunchQuantizeFp8({args_.a, *a_, *a_scale_, Fp8Block::k1x128}, stream);
+    if (a_) LaunchQuantizeFp8({args_.a, *a_, *a_scale_, Fp8Block::k1x128}, stream, true);
   } else {
     if (a_) LaunchCopy(args_.a, *a_, stream);
     if (a_scale_) LaunchCopy(*args_.a_scale, *a_scale_, stream);
@@ -82,8 +82,8 @@ Operands Staging::Prepare(Stream stream) const {
           problem_.k ? MatrixStack::Of(b_scale_ ? *b_scale_ : *args_.b_scale) : MatrixStack{},
       .bias = MatrixOf(std::nullopt, args_.bias),
       .b_scale_shift = problem_.b_has_row_scales ? 0 : 7,
-      // Loads for a group must wait for the list of tiles.
-      .b_is_constant = args_.constant_weights && !b_ && !groups_,
+      // Loads for a group must wait for the list of tiles, and all loads for a quantiser.
+      .b_is_constant = args_.constant_weights && !b_ && !groups_ && !(a_ && problem_.a_is_16bit),
       .scratch = scratch_,
   };
 }

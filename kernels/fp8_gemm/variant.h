@@ -35,18 +35,18 @@ struct Schedule {
   bool quantizes_a = false;  // The kernel takes 16-bit activations as they are.
   int blocks = 0;
   int stages = 0;
-  int tile_rows = 1;       // Rows of a for each tile.
-  int weight_rows = 0;     // Rows of b for each block.
-  int splits = 1;          // Blocks that share an output tile, each taking a part of K.
-  int pair_m = 1;          // 2 where neighbours along M share each load of b.
-  int pair_n = 1;          // 2 where neighbours along N share each load of a.
-  bool streams_b = false;  // b is read about once, so L2 should not keep it.
+  int tile_rows = 1;         // Rows of a for each tile.
+  int weight_rows = 0;       // Rows of b for each block.
+  int splits = 1;            // Blocks that share an output tile, each taking a part of K.
+  int pair_m = 1;            // 2 where neighbours along M share each load of b.
+  bool streams_b = false;    // b is read about once, so L2 should not keep it.
+  bool admits_late = false;  // The next kernel starts only as this one ends.
   size_t scratch_bytes = 0;
 
   bool operator==(const Schedule&) const = default;
   std::string Label() const {
     return Concat("tokens=", tile_rows, ",rows=", weight_rows, ",splits=", splits,
-                  ",stages=", stages, ",pair=", pair_m, "x", pair_n, ",blocks=", blocks);
+                  ",stages=", stages, ",pair=", pair_m, ",blocks=", blocks);
   }
 };
 

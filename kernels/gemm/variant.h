@@ -47,13 +47,12 @@ struct Schedule {
   int tile_cols = 0;  // Columns of out for each block.
   int splits = 1;     // Blocks that share an output tile, each taking a part of K.
   int pair_m = 1;     // 2 where neighbours along M share each load of b.
-  int pair_n = 1;     // 2 where neighbours along N share each load of a.
   size_t scratch_bytes = 0;
 
   bool operator==(const Schedule&) const = default;
   std::string Label() const {
-    return Concat("cols=", tile_cols, ",splits=", splits, ",stages=", stages, ",pair=", pair_m, "x",
-                  pair_n, ",blocks=", blocks);
+    return Concat("cols=", tile_cols, ",splits=", splits, ",stages=", stages, ",pair=", pair_m,
+                  ",blocks=", blocks);
   }
 };
 

@@ -6,8 +6,10 @@
 
 namespace warpkiln {
 
-// The arguments are valid and not empty, and their device is current.
-void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream);
+// The arguments are valid and not empty, and their device is current. With `admits_first`, the
+// next kernel may start while the one before the quantiser still runs, and so must read nothing
+// before it waits.
+void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream, bool admits_first = false);
 void LaunchDequantizeFp8(const DequantizeFp8Args& args, Stream stream);
 
 }  // namespace warpkiln

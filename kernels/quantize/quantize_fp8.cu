@@ -21,6 +21,7 @@ struct QuantizeParams {
   int rows;  // Of all of x for 1 x 128 blocks, and of one matrix for 128 x 128.
   int col_blocks;
   bool pow2;
+  bool admits_first;
 
   // A lane's share of one row of a block.
   using Share = Vector<T, 2 * kRun>;
@@ -47,6 +48,7 @@ __global__ void __launch_bounds__(kThreads)
   const uint64_t item = uint64_t{blockIdx.x} * kTeams + threadIdx.x / kTeamLanes;
   const int first_row = item / p.col_blocks * kDepth, col_block = item % p.col_blocks;
   const int lane = threadIdx.x % kTeamLanes, col = col_block * kFp8BlockSize + lane * kRun;
+  if (p.admits_first) AdmitNextKernel();
   AwaitPreviousKernel();
 
   Vector<T, 2 * kRun> shares[kDepth];
@@ -98,14 +100,15 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T, bool kVectors>
-static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream) {
+static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admits_first) {
   const bool square = args.block == Fp8Block::k128x128;
   const QuantizeParams<T, kVectors> p{RowAccess<T, kVectors>(args.x),
                                       RowAccess<uint8_t, kVectors>(args.q),
                                       Rows(args.scale),
                                       int(square ? args.x.shape[-2] : RowCount(args.x)),
                                       int(args.scale.shape[-1]),
-                                      args.pow2_scales};
+                                      args.pow2_scales,
+                                      admits_first};
   NoteKernel("quantize_fp8", square ? "128x128" : "1x128");
   if (square) {
     return Launch<Quantize128x128<T, kVectors>>({unsigned(args.scale.numel()), kThreads}, p,
@@ -126,10 +129,11 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream) {
   Launch<Quantize1x128<T, kVectors, 1>>(shape(1), p, stream);
 }
 
-void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream) {
+void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream, bool admits_first) {
   const bool vectors = HasVectorRuns(args.x) && HasVectorRuns(args.q);
   WithFloatType(args.x.dtype, [&]<class T>(T) {
-    vectors ? LaunchQuantize<T, true>(args, stream) : LaunchQuantize<T, false>(args, stream);
+    vectors ? LaunchQuantize<T, true>(args, stream, admits_first)
+            : LaunchQuantize<T, false>(args, stream, admits_first);
   });
 }
 

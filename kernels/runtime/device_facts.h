@@ -23,10 +23,15 @@ struct DeviceFacts {
 
   // The shared memory that each of `blocks` blocks can have on one SM.
   constexpr int SharedBudget(int blocks) const {
-    constexpr int kReservedPerBlock = 1024;
     return std::min(shared_bytes_per_block,
-                    shared_bytes_per_sm / blocks / 128 * 128 - kReservedPerBlock);
+                    shared_bytes_per_sm / blocks / 128 * 128 - kReservedSharedBytes);
   }
+  // The blocks that an SM has shared memory for.
+  constexpr int BlocksThatFit(int shared_bytes) const {
+    return shared_bytes_per_sm / (shared_bytes + kReservedSharedBytes);
+  }
+
+  static constexpr int kReservedSharedBytes = 1024;  // By the system, for each block.
 };
 
 // Queried once for each device.

@@ -30,6 +30,8 @@ struct Variant {
   // The ways in which it can serve the problem, with their costs. At least one.
   std::vector<Schedule> (*schedules)(const Problem&, const DeviceFacts&);
   void (*launch)(const Operands&, const Schedule&, Stream);
+  // Variants that earlier releases had. `kernel` still takes their names, and this one runs.
+  std::vector<std::string> replaces = {};
 };
 
 template <class V>
@@ -51,8 +53,10 @@ std::vector<std::string> VariantNames(std::span<const V> table) {
 // The row that `kernel`, a name or a plan's label, refers to.
 template <class V>
 const V& FindVariant(std::span<const V> table, std::string_view kernel) {
-  const auto found = std::ranges::find(table, kernel.substr(0, kernel.find(':')), &V::name);
-  if (found != table.end()) return *found;
+  const std::string_view name = kernel.substr(0, kernel.find(':'));
+  for (const V& variant : table) {
+    if (variant.name == name || std::ranges::count(variant.replaces, name)) return variant;
+  }
   std::string names;
   for (const V& variant : table) names += (names.empty() ? "" : ", ") + variant.name;
   Fail<ValueError>("kernel is '", kernel, "', expected one of: ", names);
@@ -72,6 +76,11 @@ std::vector<Plan<V>> AllPlans(std::span<const V> table, const typename V::Proble
   return plans;
 }
 
+template <class V>
+Plan<V> Cheapest(const std::vector<Plan<V>>& plans) {
+  return std::ranges::min(plans, {}, [](const Plan<V>& plan) { return plan.schedule.cost_us; });
+}
+
 // The cheapest plan, or the cheapest of those that `kernel` names if it is not empty.
 template <class V>
 Plan<V> ChoosePlan(std::span<const V> table, const typename V::Problem& problem,
@@ -88,7 +97,7 @@ Plan<V> ChoosePlan(std::span<const V> table, const typename V::Problem& problem,
     std::erase_if(plans, [&](const Plan<V>& plan) { return plan.Label() != kernel; });
     if (plans.empty()) Fail<ValueError>("kernel '", kernel, "' names no schedule for this call");
   }
-  return std::ranges::min(plans, {}, [](const Plan<V>& plan) { return plan.schedule.cost_us; });
+  return Cheapest(plans);
 }
 
 // ChoosePlan, remembered: a model repeats a few problems, and planning costs more than a launch.

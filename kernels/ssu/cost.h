@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "kernels/runtime/cost.h"
 #include "kernels/ssu/plan.h"
 
 namespace warpkiln::ssu {
@@ -21,7 +22,8 @@ struct CostModel {
 
   // Each block takes `rows` rows.
   float Microseconds(const Problem& problem, const DeviceFacts& device, int rows) const {
-    const double memory = memory_factor * 2 * StateBytes(problem) / (1e3 * device.dram_gb_per_s);
+    const int passes = 1 + (problem.final_state_only ? 1 : problem.tokens);
+    const double memory = memory_factor * DramUs(passes * StateBytes(problem), device);
     const double blocks =
         double(problem.sequences) * problem.groups * CeilDiv(problem.group_rows, rows);
     const double elements =
@@ -29,9 +31,7 @@ struct CostModel {
     const bool narrow = SizeOf(problem.state_dtype) == 2;
     const double issue =
         elements * (element_ps + narrow_ps * narrow + token_ps * problem.tokens) / 1e6;
-    // The larger decides, and they hinder each other where they are close.
-    const double busy = std::sqrt(std::hypot(memory * memory, issue * issue));
-    return start_us + token_us * problem.tokens + busy;
+    return start_us + token_us * problem.tokens + Overlapped({memory, issue});
   }
 };
 

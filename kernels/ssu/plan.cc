@@ -109,8 +109,11 @@ std::vector<Schedule> DirectSchedules(const Problem& problem, const DeviceFacts&
   constexpr int kThreads = 128;
   const int rows = kThreads / (problem.dstate / part.columns) * part.rows;
   const CostModel& model = per_head ? kDirectPerHead : kDirectPerChannel;
-  // Mamba-1's loads leave gaps, and it gains from a prefetch at any size.
-  const bool prefetch = per_head ? Prefetches(problem, device) : problem.rows_contiguous;
+  // Mamba-1's loads leave gaps, and it gains from a prefetch at any size. A float32 state of
+  // Mamba-2 loses up to 10% by one, once the next kernel's blocks no longer all fit beside this
+  // one's.
+  const bool small = SizeOf(problem.state_dtype) == 2 || StateBytes(problem) < device.l2_bytes / 10;
+  const bool prefetch = per_head ? small && Prefetches(problem, device) : problem.rows_contiguous;
   return {{.cost_us = model.Microseconds(problem, device, rows),
            .rows = rows,
            .threads = kThreads,
@@ -150,8 +153,9 @@ std::vector<Schedule> VerticalSchedules(const Problem& problem, const DeviceFact
                     .layout = layout,
                     .shared_bytes = stages * stage_bytes + layout.bytes()};
   };
-  return {schedule(kVerticalOneStage, BlockThreads(problem), 1, 0),
-          schedule(kVerticalRing, kMaxThreads, 2, 128)};
+  std::vector<Schedule> schedules = {schedule(kVerticalOneStage, BlockThreads(problem), 1, 0)};
+  if (problem.tokens > 1) schedules.push_back(schedule(kVerticalRing, kMaxThreads, 2, 128));
+  return schedules;
 }
 #endif
 

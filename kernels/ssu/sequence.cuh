@@ -3,6 +3,7 @@
 
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/lanes.cuh"
+#include "kernels/device/latency.cuh"
 #include "kernels/ssu/rounding.cuh"
 #include "kernels/ssu/tiling.h"
 
@@ -131,12 +132,8 @@ __device__ __forceinline__ FetchedIndex GuessSource(const Operands& op, uint32_t
 // write the state, which is safe because L2 is coherent. One thread calls it, and the tile's rows
 // are contiguous.
 __device__ __forceinline__ void PrefetchState(const Operands& op, const Tile& tile, int slot) {
-#if __CUDA_ARCH__ >= 900
   if (slot < 0) return;
-  asm volatile(
-      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(op.state.At(slot, 0, tile.first_row)),
-      "r"(tile.rows * uint32_t(op.state.strides[2])));
-#endif
+  PrefetchBytes(op.state.At(slot, 0, tile.first_row), tile.rows * uint32_t(op.state.strides[2]));
 }
 
 }  // namespace warpkiln::ssu

@@ -84,3 +84,12 @@ def test_forced_kernel_gives_its_reason():
     problem = Gemm.random(4, 256, 384, "cuda").placed(b="misaligned")
     with pytest.raises(ValueError, match=r"'sm90_tile_128x128' cannot serve .*(aligned|sm_90)"):
         problem.run(kernel="sm90_tile_128x128")
+
+
+@pytest.mark.gpu
+def test_a_removed_variant_keeps_its_name():
+    problem = Gemm.random(40, 256, 384, "cuda", a_dtype=torch.bfloat16)
+    if not any(label.startswith("sm90_stream_16x128_quantizing") for label in problem.plans()):
+        pytest.skip("needs an sm_90 GPU, and a build with every variant")
+    assert "sm90_stream_32x128_quantizing" not in wk.kernels("fp8_gemm")
+    problem.check(kernel="sm90_stream_32x128_quantizing")

@@ -59,6 +59,16 @@ def test_every_schedule(kernel, shape):
         problem.check(kernel=label, truth=truth)
 
 
+def test_several_long_tiles_for_each_block(kernel):
+    """Scales come by TMA but for the last rows and blocks, and stores overlap the next tile."""
+    if "sm90_tile" not in kernel:
+        pytest.skip("only the tile kernel takes scales so")
+    problem = problem_for(kernel, 400, 12008, 2560).placed()
+    truth = problem.exact_and_magnitude()
+    for label in labels_of(kernel, problem):
+        problem.check(kernel=label, truth=truth)
+
+
 def test_one_call_of_each_schedule(kernel):
     """Small enough for compute-sanitizer, which sees further with no guard bands in its way."""
     problem = problem_for(kernel, 131 if "tile" in kernel else 5, 296, 2448, bias=True)

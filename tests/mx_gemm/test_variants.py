@@ -153,6 +153,11 @@ def test_small_integers_are_exact(kernel, format):
         assert torch.equal(problem.run(kernel=label, out_dtype=torch.float32), exact), label
 
 
+def test_a_large_bias_costs_the_products_no_bits(kernel):
+    problem = problem_for(kernel, 5, 72, 8192, bias=True)
+    replace(problem, bias=problem.bias * 2**14).check(kernel=kernel)
+
+
 def test_every_float16_is_used_as_it_is(kernel):
     values = torch.arange(-(2**15), 2**15, device="cuda").short().view(torch.float16)
     a = torch.nn.functional.pad(values[:, None], (5, 26))

@@ -60,6 +60,11 @@ def test_small_batches_go_direct_and_large_ones_through_a_pipeline(facts, arch, 
         assert choice(problem(shape, 256, 4, torch.bfloat16), facts) == pipeline
 
 
+def test_one_token_takes_no_ring_of_stages():
+    labels = [label for label, _ in costed_plans(problem(MODELS["nemotron-3-nano"], 8), H100)]
+    assert labels and not any("stages=2" in label for label in labels if "vertical" in label)
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_batch_invariance_keeps_to_one_kernel(model):
     sizes = [(1, 1), (31, 1), (256, 4)]

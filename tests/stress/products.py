@@ -190,13 +190,7 @@ def _expect_mx_gemm(call):
     exact, magnitude = _problem(mx.MxGemm, call).truth(unused=0)
     if call["b"].dim() == 3:
         exact = torch.where(_unused_rows(call), call["out"].double(), exact)
-    error = bounds.FLOAT32_RANDOM_DATA * magnitude
-    if call["bias"] is not None:
-        # A sum may start from it. If it dwarfs the products, each step truncates the same way.
-        bias = torch.atleast_2d(call["bias"].double().abs().nan_to_num(0, 0)).amax(0)
-        k = call["b"].shape[-1] * (2 if call["b_format"] == "e2m1" else 1)
-        error += bounds.float32_worst_case(k) * torch.minimum(bias, magnitude)
-    return _verifier(exact, error)
+    return _verifier(exact, bounds.FLOAT32_RANDOM_DATA * magnitude)
 
 
 def _mx_plans(call, facts):

@@ -35,14 +35,20 @@ __device__ __forceinline__ int Uniform(int value) { return __shfl_sync(~0u, valu
 __device__ __forceinline__ int WarpIndex() { return Uniform(threadIdx.x / 32); }
 __device__ __forceinline__ int LaneIndex() { return threadIdx.x % 32; }
 
+// Along x. In a launch without clusters, each block is one.
+__device__ __forceinline__ uint32_t ClusterIndex() { return cute::cluster_id_in_grid().x; }
+
+// All threads, after PublishBarriers(false), for a kernel that only then knows of its cluster.
+__device__ __forceinline__ void PublishBarriersToCluster() {
+  cute::cluster_arrive_relaxed();
+  cute::cluster_wait();
+}
+
 // All threads call it after the barriers' init(), and before any use from this or a peer block.
 __device__ __forceinline__ void PublishBarriers(bool clustered) {
   cutlass::arch::fence_barrier_init();
   __syncthreads();
-  if (clustered) {
-    cute::cluster_arrive_relaxed();
-    cute::cluster_wait();
-  }
+  if (clustered) PublishBarriersToCluster();
 }
 
 // Orders this thread's shared-memory stores before reads by wgmma or TMA.

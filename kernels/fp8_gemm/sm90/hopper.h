@@ -1,11 +1,8 @@
 // What the Hopper planners share.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <initializer_list>
-
 #include "kernels/fp8_gemm/variant.h"
+#include "kernels/runtime/cost.h"
 
 namespace warpkiln::fp8_gemm {
 
@@ -16,29 +13,13 @@ inline const char* HopperRefusal(const Problem& problem, const DeviceFacts& devi
   return nullptr;
 }
 
-inline constexpr int kReservedSharedBytes = 1024;  // By the system, for each block.
-
-// The costs are microseconds, from least-squares fits to the times of every schedule on real
-// models' shapes. docs/tuning.md has the method.
+// The costs are microseconds, fitted to the times of schedules on an H100. docs/tuning.md has the
+// method.
 
 // What a separate kernel that quantises `a` adds. Larger inputs cost more, but the same for all.
-inline constexpr float kQuantizePassUs = 1.93f;
+inline constexpr double kQuantizePassUs = 1.14;
 
-// A cluster must fit in one group of SMs, which leaves some unused.
-inline int UsableSms(const DeviceFacts& device, int cluster) {
-  return cluster <= 2 ? device.sm_count : device.sm_count * 10 / 11;
-}
-
-inline float DramUs(double bytes, const DeviceFacts& device) {
-  constexpr double kEfficiency = 0.957;
-  return bytes / (kEfficiency * 1e3 * device.dram_gb_per_s);
-}
-
-// Limits that are close do not overlap fully, so the largest is only a lower bound.
-inline float SoftMax(std::initializer_list<float> limits) {
-  double sum = 0;
-  for (const double limit : limits) sum += limit * limit * limit * limit;
-  return std::sqrt(std::sqrt(sum));
-}
+// How sharply the greatest of a kernel's limits decides its time.
+inline constexpr double kOverlap = 3;
 
 }  // namespace warpkiln::fp8_gemm

@@ -13,33 +13,40 @@
 #include "kernels/fp8_gemm/sm90/stream_shape.h"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
+#include "kernels/matmul/sm90/weight_prefetch.cuh"
 #include "kernels/quantize/fp8_block.cuh"
-#include "kernels/runtime/cuda.h"
-#include "kernels/runtime/tensor_map.h"
 
 namespace warpkiln::fp8_gemm {
 
 struct StreamParams {
-  CUtensorMap a_map, b_map;
-  Operands op;
   StreamLayout layout;
+  SplitParts k_parts;
   bool store_vectors;
   bool loads_early;  // The first weights, before the previous kernel has ended.
+  WeightPrefetch prefetch;
+  Operands op;
+};
+
+struct StreamArguments {
+  StreamParams params;
+  CUtensorMap a_map, b_map;
 };
 
 template <StreamShape kShape>
 class StreamBlock {
  public:
-  __device__ StreamBlock(const StreamParams& params, char* shared)
-      : p_(params),
-        layout_(params.layout),
+  __device__ StreamBlock(const StreamArguments& arguments, char* shared)
+      : p_(arguments.params),
+        a_map_(arguments.a_map),
+        b_map_(arguments.b_map),
+        layout_(p_.layout),
         shared_(shared),
-        rank_(blockIdx.x % layout_.splits),
-        first_row_(blockIdx.x / layout_.splits * layout_.weight_rows),
-        end_row_(min(first_row_ + layout_.weight_rows, params.op.n)),
+        rank_(p_.k_parts.rank()),
+        first_row_(sm90::ClusterIndex() * layout_.weight_rows),
+        end_row_(min(first_row_ + layout_.weight_rows, p_.op.n)),
         first_token_(blockIdx.y * kTokens),
-        first_block_(params.op.k_blocks * rank_ / layout_.splits),
-        end_block_(params.op.k_blocks * (rank_ + 1) / layout_.splits) {}
+        first_block_(p_.k_parts.first()),
+        end_block_(first_block_ + p_.k_parts.count()) {}
 
   __device__ void InitBarriers() const {
     if (threadIdx.x < layout_.stages) {
@@ -56,8 +63,6 @@ class StreamBlock {
 
   // One thread.
   __device__ void LoadTiles() const {
-    sm90::PrefetchTensorMap(p_.a_map);
-    sm90::PrefetchTensorMap(p_.b_map);
     int loaded = first_block_;
     if (p_.loads_early) {
 #pragma unroll 1
@@ -136,6 +141,9 @@ class StreamBlock {
                         min(col + sm90::LaneIndex() / 4 + 8, end_row_ - 1)};
     const int scale_index[] = {ScaleIndexOf(rows[0]), ScaleIndexOf(rows[1])};
     const SplitSum<kTokens / 2> splits = Splits();
+    if (blockIdx.y == 0) {
+      p_.prefetch.Start(first_block_ * kBlockK, warp, layout_.consumer_warps);
+    }
     AwaitPreviousKernel();
 
     float bias[2] = {};
@@ -202,7 +210,7 @@ class StreamBlock {
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d < depth)
-        sm90::LoadBox(p_.b_map, first_row_, (block + d) * kBlockK, Slice(stage, d), full,
+        sm90::LoadBox(b_map_, first_row_, (block + d) * kBlockK, Slice(stage, d), full,
                       sm90::CacheHint::EVICT_FIRST);
     }
   }
@@ -215,7 +223,7 @@ class StreamBlock {
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d < depth)
-        sm90::LoadBox(p_.a_map, first_token_, (block + d) * kBlockK, Slice(stage, d) + offset,
+        sm90::LoadBox(a_map_, first_token_, (block + d) * kBlockK, Slice(stage, d) + offset,
                       barrier);
     }
   }
@@ -259,6 +267,7 @@ class StreamBlock {
   }
 
   const StreamParams& p_;
+  const CUtensorMap &a_map_, &b_map_;
   const StreamLayout& layout_;
   char* shared_;
   int rank_;
@@ -268,11 +277,18 @@ class StreamBlock {
 };
 
 template <int kTokens, int kDepth, bool kQuantizes, int kMaxThreads>
-__global__ __launch_bounds__(kMaxThreads) void StreamKernel(const
-                                                            __grid_constant__ StreamParams params) {
+__global__ void __launch_bounds__(kMaxThreads)
+    StreamKernel(const __grid_constant__ StreamArguments arguments) {
   constexpr StreamShape kShape{kTokens, kDepth, kQuantizes};
   extern __shared__ __align__(1024) char shared[];
-  const StreamBlock<kShape> block(params, shared);
+  const StreamParams& params = arguments.params;
+  // Both come from DRAM, so the maps are asked for before any parameter is awaited.
+  if (threadIdx.x == 0) {
+    sm90::PrefetchTensorMap(arguments.b_map);
+    sm90::PrefetchTensorMap(arguments.a_map);
+  }
+  const ParameterFetch fetch(params);
+  const StreamBlock<kShape> block(arguments, shared);
   block.InitBarriers();
   const int warp = sm90::WarpIndex(), producer = warp - params.layout.consumer_warps;
   if (producer < 0) {
@@ -286,39 +302,6 @@ __global__ __launch_bounds__(kMaxThreads) void StreamKernel(const
         ? block.template QuantizeTokens<__nv_bfloat16>(producer - 2)
         : block.template QuantizeTokens<__half>(producer - 2);
   }
-}
-
-template <StreamShape kShape>
-void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
-  const StreamLayout layout(kShape, op.m, op.b_scale_shift == 0, schedule);
-  const StreamParams params{
-      .a_map = MakeTensorMap(op.a, op.m, op.k, {layout.token_rows, kBlockK, !kShape.quantizes}),
-      .b_map = MakeTensorMap(op.b.first, op.n, op.k, {layout.weight_rows, kBlockK, true}),
-      .op = op,
-      .layout = layout,
-      .store_vectors = TakesTransposedVectors(op.out, op.n),
-      // Where the ring holds less than half of a block's weights, that was slower by up to 1 us.
-      .loads_early =
-          op.b_is_constant && 2 * layout.stages * kShape.depth * layout.splits > op.k_blocks,
-  };
-  const dim3 grid(CeilDiv(op.n, layout.weight_rows) * layout.splits, CeilDiv(op.m, kShape.tokens));
-  Launch<StreamKernel<kShape.tokens, kShape.depth, kShape.quantizes, kShape.max_threads()>>(
-      {grid, layout.threads(), layout.shared_bytes, layout.splits}, params, stream);
-}
-
-template <StreamShape kShape>
-Variant StreamVariant() {
-  return {
-      .name = Concat("sm90_stream_", kShape.tokens, "x", kShape.depth * kBlockK,
-                     kShape.quantizes ? "_quantizing" : ""),
-      .refusal = [](const Problem& problem,
-                    const DeviceFacts& device) { return StreamRefusal(kShape, problem, device); },
-      .schedules =
-          [](const Problem& problem, const DeviceFacts& device) {
-            return StreamSchedules(kShape, problem, device);
-          },
-      .launch = LaunchStream<kShape>,
-  };
 }
 
 }  // namespace warpkiln::fp8_gemm

@@ -18,35 +18,44 @@ int BlocksThatFit(StreamShape shape, const StreamLayout& layout, const DeviceFac
                         : shape.tokens * shape.depth > 16 || shape.quantizes ? 56
                                                                              : 40;
   const int warps = std::min(64, 16384 / (32 * registers) * 4);
-  return std::min(warps / (layout.threads() / 32),
-                  device.shared_bytes_per_sm / (layout.shared_bytes + kReservedSharedBytes));
+  return std::min(warps / (layout.threads() / 32), device.BlocksThatFit(layout.shared_bytes));
 }
 
 float CostUs(StreamShape shape, const Problem& problem, const DeviceFacts& device,
              const Schedule& schedule) {
   const StreamLayout layout = LayoutOf(shape, problem, schedule);
-  const bool split = schedule.splits > 1, quantize_pass = problem.a_is_16bit && !shape.quantizes;
-  const int blocks_per_sm = CeilDiv(schedule.blocks, UsableSms(device, schedule.splits)),
-            fit = BlocksThatFit(shape, layout, device);
+  const int sms = UsableSms(schedule.splits, device), fit = BlocksThatFit(shape, layout, device);
+  const int blocks_per_sm = CeilDiv(schedule.blocks, sms), turns = CeilDiv(blocks_per_sm, fit);
   const int k_blocks = CeilDiv(problem.k_blocks(), schedule.splits);
-  const double stages_in_turn =
-      double(CeilDiv(blocks_per_sm, fit)) * CeilDiv(k_blocks, shape.depth);
+  const double stages_in_turn = double(turns) * CeilDiv(k_blocks, shape.depth);
+  const double slices = double(blocks_per_sm) * k_blocks;  // That an SM takes.
+  const int quantized = shape.quantizes ? layout.token_rows : 0;
 
   // Each further tile of tokens reads the weights again, partly from L2.
-  const double passes = 1 + 0.224 * (CeilDiv(problem.m, shape.tokens) - 1);
-  const float memory = DramUs(passes * problem.n * problem.k, device);
-  const float arithmetic = double(blocks_per_sm) * k_blocks *
-                           (layout.consumer_warps / 4 * (0.079 + 0.00147 * shape.tokens) +
-                            (shape.quantizes ? 0.00729 * layout.token_rows : 0));
-  const float one_warp = stages_in_turn * (0.11 + shape.depth * (0.0258 + 0.00246 * shape.tokens) +
-                                           (shape.quantizes ? 0.196 : 0));
-  const float latency = stages_in_turn / schedule.stages * 0.902;
+  const double passes = 1 + 0.239 * (CeilDiv(problem.m, shape.tokens) - 1);
+  const double memory = 1.1 * DramUs(passes * problem.n * problem.k, device);
+  const double arithmetic =
+      slices * (layout.consumer_warps / 4 * (0.077 + 5.99e-4 * shape.tokens) + 0.00732 * quantized);
+  const double one_warp =
+      stages_in_turn *
+      (0.125 + shape.depth * (0.0226 + 0.00189 * shape.tokens) + (shape.quantizes ? 0.192 : 0));
+  const double into_one_sm =
+      slices * (schedule.weight_rows + layout.token_rows + quantized) * 1.22e-3;
+  const double laps = stages_in_turn / schedule.stages;
+  const double latency = laps * (shape.quantizes ? 0.358 : 0.233);
+  const double stages = Overlapped({memory, arithmetic, one_warp, into_one_sm, latency}, kOverlap) +
+                        0.0823 * laps + (k_blocks % shape.depth ? 0.155 : 0);
 
-  const bool next_kernel_fits = fit >= 2 * blocks_per_sm;
-  const float start = 1.12 + (quantize_pass ? kQuantizePassUs + 0.27 : next_kernel_fits ? 0 : 1.05);
-  const float outputs = float(blocks_per_sm) * schedule.weight_rows * shape.tokens;
-  const float epilogue = split ? 0.23 + outputs * 3.58e-4 : outputs * 1.3e-4;
-  return SoftMax({memory, arithmetic, one_warp, latency}) + start + epilogue;
+  // The share of the next kernel's blocks that find no room beside this one's.
+  const double late = std::clamp(2 - double(fit) * sms / schedule.blocks, 0.0, 1.0);
+  double start = 1.03 + 0.0209 * layout.consumer_warps + 1.55 * (turns - 1);
+  if (shape.quantizes) start += 0.0858 + 0.0054 * quantized * shape.depth;
+  start +=
+      problem.a_is_16bit && !shape.quantizes ? kQuantizePassUs + 0.399 + 0.2 * late : 0.894 * late;
+  const double outputs = double(blocks_per_sm) * schedule.weight_rows * shape.tokens;
+  const double finish = schedule.splits > 1 ? 0.199 + 0.0413 * schedule.splits + 1.62e-4 * outputs
+                                            : 0.979e-4 * outputs;
+  return start + stages + finish;
 }
 
 }  // namespace

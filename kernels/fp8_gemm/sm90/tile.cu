@@ -1,7 +1,80 @@
+// Launches the tile kernel, and lists its variants.
 #include "kernels/fp8_gemm/sm90/tile_kernel.cuh"
 #include "kernels/fp8_gemm/sm90/variants.h"
+#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/tensor_map.h"
 
 namespace warpkiln::fp8_gemm {
+namespace {
+
+template <TileShape kShape>
+void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
+  // Small groups share nothing, so each reads its weights in one run.
+  const int band_rows = op.row_tiles.list && schedule.streams_b ? kShape.rows : 2048;
+  const int pair = schedule.pair_m, splits = schedule.splits;
+  const TileOrder order(op.row_tiles, CeilDiv(op.n, kShape.cols), pair, band_rows);
+  const int a_rows = std::min(kShape.rows, op.max_group_rows);
+  const bool store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanStore(op.out, op.n);
+  // Every block asks for the same few lines, row by row, which only a long product makes up for. A
+  // box must start at a multiple of 16 bytes.
+  const bool a_scale_by_tma = kShape.rows == 128 && op.m > 128 && op.k_blocks >= 12 &&
+                              op.a_scale.dtype == DType::kFloat32 && TmaCanAddress(op.a_scale) &&
+                              (splits == 1 || op.k_blocks % (4 * splits) == 0);
+  const int first_cols = CeilDiv(schedule.blocks / splits, order.band.value() * pair) * kShape.cols;
+  // Where DRAM is the limit, the tensor cores soon catch up with more.
+  const int prefetch_bytes = WeightPrefetch::kUsualBytes * (op.m <= 128 ? 2 : 1);
+  const TileArguments arguments{
+      {
+          .order = order,
+          .stages = schedule.stages,
+          .k_parts = {op.k_blocks, splits},
+          .a_rows = a_rows,
+          .ends = {op.row_tiles.list ? INT_MAX : op.m, op.n},
+          .b_is_read_once = schedule.streams_b,
+          .b_loads_early = op.b_is_constant,
+          .admits_early = !schedule.admits_late,
+          // A block that hurries through a group's last rows gets so far ahead of those that share
+          // its weights that, with a long K, they leave L2 in between.
+          .keeps_in_step = op.row_tiles.list && op.k >= 4096 && !schedule.streams_b,
+          .a_scale_by_tma = a_scale_by_tma,
+          .store_by_tma = store_by_tma,
+          .prefetch = op.row_tiles.list
+                          ? WeightPrefetch()
+                          : WeightPrefetch(op.b.first, std::min(op.n, first_cols), op.k, splits,
+                                           schedule.blocks, prefetch_bytes),
+          .op = op,
+      },
+      {
+          .operands = {{{op.a}, op.m, op.k, {a_rows, kBlockK, true}, !op.row_tiles.list},
+                       {op.b, op.n, op.k, {kShape.cols / pair, kBlockK, true}}},
+          .a_scale = a_scale_by_tma ? MakeTensorMap(op.a_scale, op.m, op.k_blocks,
+                                                    {a_rows, kShape.scale_batch(), false})
+                                    : CUtensorMap{},
+          .out = store_by_tma
+                     ? MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true})
+                     : CUtensorMap{},
+      }};
+  Launch<TileKernel<kShape.rows, kShape.cols, kShape.row_scales, kShape.threads(),
+                    kShape.blocks_per_sm()>>(
+      {unsigned(schedule.blocks), kShape.threads(), kShape.shared_bytes(schedule.stages, splits),
+       pair * splits},
+      arguments, stream);
+}
+
+template <TileShape kShape>
+Variant TileVariant() {
+  return {
+      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols,
+                     kShape.row_scales ? "_row_scales" : ""),
+      .refusal = [](const Problem& problem,
+                    const DeviceFacts& device) { return TileRefusal(kShape, problem, device); },
+      .schedules = [](const Problem& problem,
+                      const DeviceFacts& device) { return TileSchedules(kShape, problem, device); },
+      .launch = LaunchTile<kShape>,
+  };
+}
+
+}  // namespace
 
 void AddTileVariants(std::vector<Variant>& table) {
   table.push_back(TileVariant<TileShape{128, 128}>());

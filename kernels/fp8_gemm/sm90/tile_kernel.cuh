@@ -7,38 +7,41 @@
 #include "cutlass/arch/reg_reconfig.h"
 #include "kernels/fp8_gemm/sm90/tile_epilogue.cuh"
 #include "kernels/fp8_gemm/sm90/tile_mainloop.cuh"
-#include "kernels/runtime/cuda.h"
-#include "kernels/runtime/tensor_map.h"
 
 namespace warpkiln::fp8_gemm {
 
 // One thread for each operand: a single one could not issue both as fast as narrow tiles go.
-template <TileShape kShape, bool kIsB>
-__device__ void LoadTiles(const TileParams& p, TileRing<kShape> ring) {
-  const CUtensorMap& map = kIsB ? p.b_map : p.a_map;
-  const int rows = kIsB ? kShape.cols : p.a_rows;
-  // A pair loads half each of the operand that it shares.
-  const bool shared = (kIsB ? p.order.pair_m : p.order.pair_n) > 1;
-  const int skip = shared ? blockIdx.x % 2 * rows / 2 : 0;
-  char* first = ring.first_tiles() + (kIsB ? ring.kBOffset : 0) + skip * kBlockK;
+template <TileShape kShape>
+__device__ void LoadTiles(const TileParams& p, const RowMaps& maps, TileRing<kShape> ring,
+                          bool is_b) {
+  const int rows = is_b ? kShape.cols : p.a_rows;
+  const bool shared = is_b && p.order.pair > 1;  // Each block of the pair loads half.
+  const int box_rows = shared ? rows / 2 : rows, skip = shared ? blockIdx.x % 2 * box_rows : 0;
+  const int end = is_b ? p.ends[1] : p.ends[0];
+  char* first = ring.first_tiles() + (is_b ? ring.kBOffset : 0) + skip * kBlockK;
   const auto hint =
-      kIsB && p.b_is_read_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
-  const int first_k = p.first_block() * kBlockK, end_k = p.end_block() * kBlockK;
-  sm90::PrefetchTensorMap(map);
+      is_b && p.b_is_read_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL;
+  const int first_k = p.k_parts.first() * kBlockK, end_k = first_k + p.k_parts.count() * kBlockK;
+  const bool waits = !(is_b && p.b_loads_early), admits = !is_b && p.admits_early;
   ring.PinStages();
 
   p.ForEachTile([&](RowTile tile, int tile_n) {
-    const int layer = kIsB ? tile.expert : 0, row = skip + (kIsB ? tile_n * kShape.cols : tile.row);
+    const int layer = is_b ? tile.expert : 0, top = is_b ? tile_n * kShape.cols : tile.row;
+    const int row = top + skip, own_rows = RowsInside(row, box_rows, end);
+    const int bytes = RowsInside(top, rows, end) * kBlockK;
+    const CUtensorMap& map = maps.For(own_rows, box_rows);
     bool empty = ring.IsEmpty();
-    if (!(kIsB && p.op.b_is_constant)) AwaitPreviousKernel();
+    if (waits) AwaitPreviousKernelOnly();
+    if (admits) AdmitNextKernel();
 #pragma unroll 1
     for (int k = first_k; k < end_k; k += kBlockK) {
       sm90::Barrier& full = ring.barriers().full;
       char* to = first + ring.offset();
       if (!empty) ring.AwaitEmpty();
-      full.arrive_and_expect_tx(rows * kBlockK);
+      full.arrive_and_expect_tx(bytes);
       ring.Advance();
       empty = ring.IsEmpty();  // Its answer takes as long as the rest of this loop.
+      if (own_rows == 0) continue;
       shared ? sm90::MulticastBox(map, layer, row, k, to, full, 0b11, hint)
              : sm90::LoadBox(map, layer, row, k, to, full, hint);
     }
@@ -49,16 +52,21 @@ __device__ void LoadTiles(const TileParams& p, TileRing<kShape> ring) {
 
 // One warp for each slot.
 template <TileShape kShape>
-__device__ void LoadScales(const TileParams& p, TileRing<kShape> ring, int slot) {
+__device__ void LoadScales(const TileParams& p, const CUtensorMap& a_map, TileRing<kShape> ring,
+                           int slot) {
   sm90::RingPosition batch;
   bool in_use = false;
-  const int first_block = p.first_block(), end_block = p.end_block();
+  const int first_block = p.k_parts.first(), end_block = first_block + p.k_parts.count();
   p.ForEachTile([&](RowTile tile, int tile_n) {
 #pragma unroll 1
     for (int block = first_block; block < end_block; block += kShape.scale_batch()) {
       if (batch.stage == slot) {
-        ring.scale_slot(slot).Fill(p.op, tile, tile_n * kShape.cols, block, p.a_scale_has_quads,
-                                   slot, in_use);
+        // TMA pads slowly, so it takes only whole boxes.
+        const bool by_tma = kShape.rows == 128 && p.a_scale_by_tma &&
+                            tile.row <= p.op.m - p.a_rows &&
+                            block + kShape.scale_batch() <= p.op.k_blocks;
+        ring.scale_slot(slot).Fill(p.op, by_tma ? &a_map : nullptr, p.a_rows, tile,
+                                   tile_n * kShape.cols, block, slot, in_use);
         in_use = true;
       }
       batch.Advance(kScaleSlots);
@@ -72,116 +80,81 @@ __device__ __forceinline__ void StartFromBias(const Operands& op, int expert, in
 #pragma unroll
   for (float& value : sum) value = 0;
   if (!adds_bias) return;
-  AwaitPreviousKernel();
+  const int lane = sm90::LaneIndex();
+  float values[N / 16];  // Of every 32nd column.
   WithFloatType(op.bias.dtype, [&]<class T>(T) {
     const T* bias = static_cast<const T*>(op.bias.data) + op.bias.Offset(expert, 0);
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const int n = min(col + i / 4 * 8 + sm90::LaneIndex() % 4 * 2 + i % 2, op.n - 1);
-      sum[i] = i % 4 < 2 ? float(bias[n * op.bias.col_stride]) : sum[i - 2];
+    for (int i = 0; i < N / 16; ++i) {
+      values[i] = float(bias[min(col + 32 * i + lane, op.n - 1) * op.bias.col_stride]);
     }
   });
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const int source = i / 4 % 4 * 8 + lane % 4 * 2 + i % 2;
+    sum[i] = i % 4 < 2 ? __shfl_sync(~0u, values[i / 16], source) : sum[i - 2];
+  }
 }
 
 // Each consumer warp. If K is split, a block has at most one tile.
 template <TileShape kShape>
-__device__ void Consume(const TileParams& p, TileRing<kShape> ring, char* shared, int warp) {
-  TileMainloop<kShape> mainloop(ring, warp, p.order.cluster);
-  const TileEpilogue<kShape> epilogue(p, shared, warp);
-  if (p.store_by_tma && threadIdx.x == 0) sm90::PrefetchTensorMap(p.out_map);
-  const int blocks = p.end_block() - p.first_block();
-  const bool adds_bias = p.op.bias.data && ring.Splits(p.order).Owns(warp);
-  p.ForEachTile([&](RowTile tile, int tile_n) {
-    const int row = tile.row + warp * sm90::kWarpRows, col = tile_n * kShape.cols;
+__device__ void Consume(const TileParams& p, const CUtensorMap& out_map, TileRing<kShape> ring,
+                        char* shared, int warp) {
+  TileMainloop<kShape> mainloop(ring, warp, p.order.pair);
+  TileEpilogue<kShape> epilogue(p, out_map, shared, warp);
+  if (threadIdx.x == 0) ring.Splits(p.k_parts).Expect(kShape.consumer_warps());
+  const int blocks = p.k_parts.count();
+  const bool adds_bias = p.op.bias.data && ring.Splits(p.k_parts).Owns(warp);
+  p.ForEachTile([&](RowTile, int) {
+    // The warp that sent it has seen the previous kernel end.
+    const OutputTile tile = mainloop.AwaitTile();
+    const int row = tile.row + warp * sm90::kWarpRows, col = tile.col;
     float sum[kShape.cols / 2];
     StartFromBias(p.op, tile.expert, col, adds_bias, sum);
     mainloop.Run(blocks, p.keeps_in_step ? kShape.rows : sm90::Uniform(tile.end_row - tile.row),
-                 sum);
-    // A stage has been full, so its loader has seen the previous kernel end.
-    if (ring.Splits(p.order).Reduce(warp, sum)) epilogue.Store(sum, row, tile.end_row - row, col);
+                 sum, [&] { epilogue.SendMore(); });
+    if (ring.Splits(p.k_parts).Reduce(warp, sum)) epilogue.Store(sum, row, tile.end_row - row, col);
   });
+  AdmitNextKernel();
 }
 
-// Each launch's parameters start out uncached, and a miss takes 450 cycles. With each warp touching
-// another line, the misses overlap.
-__device__ __forceinline__ void TouchParameters(const TileParams& p) {
-  constexpr int kLineWords = 16, kWords = (sizeof(p) - offsetof(TileParams, op)) / 4;
-  const int word =
-      reinterpret_cast<const int*>(&p.op)[min(threadIdx.x / 32 * kLineWords, kWords - 1)];
-  if (word == INT_MIN) __nanosleep(0);  // A use, so that the load stays.
-}
+struct TileArguments {
+  TileParams params;
+  TileMaps maps;
+};
 
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
 template <int kRows, int kCols, bool kRowScales, int kThreads, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
-    TileKernel(const __grid_constant__ TileParams p) {
+    TileKernel(const __grid_constant__ TileArguments arguments) {
   constexpr TileShape kShape{kRows, kCols, kRowScales};
   extern __shared__ __align__(1024) char shared[];
-  TouchParameters(p);
-  const TileRing<kShape> ring(shared, p.stages);
-  ring.InitBarriers(p.order);
-  sm90::PublishBarriers(p.order.cluster * p.order.splits > 1);
+  const auto& [p, maps] = arguments;
   const int warp = sm90::WarpIndex(), producer = warp - kShape.consumer_warps();
+  // Both come from DRAM, so the maps are asked for before any parameter is awaited.
+  if (producer >= 0 && cute::elect_one_sync()) {
+    producer < 2 ? maps.operands[producer].Prefetch()
+                 : sm90::PrefetchTensorMap(producer == 2 ? maps.a_scale : maps.out);
+  }
+  {
+    const ParameterFetch fetch(p);
+    if (producer < 0) TileRing<kShape>(shared, 0).InitBarriers(warp);
+    sm90::PublishBarriers(false);
+  }
+  if (p.order.pair * p.k_parts.splits > 1) sm90::PublishBarriersToCluster();
+  const TileRing<kShape> ring(shared, p.stages);
   if (producer >= 0) {
     cutlass::arch::warpgroup_reg_dealloc<kShape.producer_registers()>();
-    if (producer == 0 && cute::elect_one_sync()) LoadTiles<kShape, true>(p, ring);
-    if (producer == 1 && cute::elect_one_sync()) LoadTiles<kShape, false>(p, ring);
-    if (producer >= 2) LoadScales(p, ring, producer - 2);
+    if (producer >= 2) {
+      LoadScales(p, maps.a_scale, ring, producer - 2);
+    } else if (cute::elect_one_sync()) {
+      LoadTiles(p, maps.operands[producer], ring, producer);
+    }
   } else {
+    p.prefetch.Start(p.k_parts.first() * kBlockK, warp, kShape.consumer_warps());
     cutlass::arch::warpgroup_reg_alloc<kShape.consumer_registers()>();
-    Consume(p, ring, shared, warp);
+    Consume(p, maps.out, ring, shared, warp);
   }
-}
-
-template <TileShape kShape>
-void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
-  // Small groups share nothing, so each reads its weights in one run.
-  const int band_rows = op.row_tiles.list && schedule.streams_b ? kShape.rows : 2048;
-  const int pair_m = schedule.pair_m, pair_n = schedule.pair_n;
-  const int a_rows =
-      std::min(kShape.rows, pair_n > 1 ? RoundUp(op.max_group_rows, 16) : op.max_group_rows);
-  const bool store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanStore(op.out, op.n);
-  TileParams params{
-      .a_map = MakeTensorMap(MatrixStack{op.a}, op.m, op.k, {a_rows / pair_n, kBlockK, true}),
-      .b_map = MakeTensorMap(op.b, op.n, op.k, {kShape.cols / pair_m, kBlockK, true}),
-      .out_map = store_by_tma
-                     ? MakeTensorMap(op.out, op.m, op.n, {sm90::kWarpRows, kShape.box_cols(), true})
-                     : CUtensorMap{},
-      .op = op,
-      .order = {op.row_tiles, CeilDiv(op.n, kShape.cols), pair_m, pair_n, band_rows,
-                schedule.splits},
-      .stages = schedule.stages,
-      .a_rows = a_rows,
-      .store_by_tma = store_by_tma,
-      .b_is_read_once = schedule.streams_b,
-      .a_scale_has_quads = op.a_scale.dtype == DType::kFloat32 && op.a_scale.RowsAlignedTo(16) &&
-                           op.k_blocks % 4 == 0,
-      // A block that hurries through a group's last rows gets so far ahead of those that share its
-      // weights that, with a long K, they leave L2 in between.
-      .keeps_in_step = op.row_tiles.list && op.k >= 4096 && !schedule.streams_b,
-  };
-  for (int i = 1; i <= schedule.splits; ++i) {
-    params.split_starts[i] = op.k_blocks * i / schedule.splits;
-    params.a_scale_has_quads &= params.split_starts[i] % 4 == 0;
-  }
-  Launch<TileKernel<kShape.rows, kShape.cols, kShape.row_scales, kShape.threads(),
-                    kShape.blocks_per_sm()>>(
-      {unsigned(schedule.blocks), kShape.threads(),
-       kShape.shared_bytes(schedule.stages, schedule.splits), pair_m * pair_n * schedule.splits},
-      params, stream);
-}
-
-template <TileShape kShape>
-Variant TileVariant() {
-  return {
-      .name = Concat("sm90_tile_", kShape.rows, "x", kShape.cols,
-                     kShape.row_scales ? "_row_scales" : ""),
-      .refusal = [](const Problem& problem,
-                    const DeviceFacts& device) { return TileRefusal(kShape, problem, device); },
-      .schedules = [](const Problem& problem,
-                      const DeviceFacts& device) { return TileSchedules(kShape, problem, device); },
-      .launch = LaunchTile<kShape>,
-  };
 }
 
 }  // namespace warpkiln::fp8_gemm

@@ -5,8 +5,6 @@
 namespace warpkiln::fp8_gemm {
 namespace {
 
-constexpr int kMaxStages = 16;
-
 // Group sizes are unknown here, so routing is taken to be even, with half a tile wasted a group.
 int UsedExperts(const Problem& problem) { return std::clamp(problem.experts, 1, problem.m); }
 
@@ -16,45 +14,66 @@ double LikelyRowTiles(TileShape shape, const Problem& problem, int pair_m) {
   return UsedExperts(problem) * std::max(1.0, rows / shape.rows + 0.5);
 }
 
-float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
-             const Schedule& schedule) {
-  const int splits = schedule.splits, sms = UsableSms(device, splits);
-  const bool half_sm = shape.shared_bytes(schedule.stages, splits) <= device.SharedBudget(2);
-  const double row_tiles = LikelyRowTiles(shape, problem, schedule.pair_m);
-  const double tiles =
-      row_tiles * RoundUp(CeilDiv(problem.n, shape.cols), schedule.pair_n) * splits;
-  const int k_blocks = CeilDiv(problem.k_blocks(), splits);
-  const double tiles_in_turn = splits > 1 ? CeilDiv(schedule.blocks, sms * (1 + half_sm))
-                                          : std::ceil(tiles / schedule.blocks);
-  const double stages_in_turn = tiles_in_turn * k_blocks, whole_waves = std::ceil(tiles / sms);
-  // Idle SMs in the last wave leave power, and so a higher clock, to the others.
-  const double waves = 0.658 * whole_waves + 0.342 * tiles / sms;
-  const double area = shape.rows * shape.cols / (128.0 * 128);
-  const int a_rows = std::min(shape.rows, problem.max_group_rows);
-  const double stage_size = (a_rows + shape.cols) / 128.0;
+// While the stages run. A block takes `stages_in_turn` of them, one after another.
+double StagesUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
+                const Schedule& schedule, double row_tiles, double stages_in_turn) {
+  const double tiles = row_tiles * CeilDiv(problem.n, shape.cols) * schedule.splits;
+  const int k_blocks = CeilDiv(problem.k_blocks(), schedule.splits);
+  const double width = shape.cols / 128.0, experts = UsedExperts(problem);
 
   // Some of a group's further tiles miss its weights in L2.
-  const double experts = UsedExperts(problem);
-  const double passes = problem.experts ? experts + 0.114 * (row_tiles - experts) : 1;
-  const float memory =
-      DramUs(passes * problem.n * problem.k + problem.m * (problem.k + 0.104 * problem.n), device);
-  const float tensor_cores =
-      waves * k_blocks *
-      (0.336 * area + 0.02 * shape.rows / 128 + (shape.parts() > 1 ? 0.0589 : 0));
-  const float one_warp = stages_in_turn * (shape.rows == 64 && !shape.overlaps() ? 0.177 : 0.0761);
-  const float l2 =
-      tiles * k_blocks * (a_rows / schedule.pair_n + shape.cols / schedule.pair_m) * 1.27e-5;
-  const float into_one_sm = whole_waves * k_blocks * stage_size * 0.151;
-  const float latency = stages_in_turn / schedule.stages * 0.975;
+  const double passes = problem.experts ? experts + 0.0894 * (row_tiles - experts) : 1;
+  const double bytes =
+      passes * problem.n * problem.k + problem.m * (0.21 * problem.k + 0.0765 * problem.n);
 
-  const bool next_kernel_fits = half_sm && schedule.blocks <= device.sm_count;
-  const float start = 1.37 + (next_kernel_fits ? 0 : 0.269) +
-                      (schedule.pair_m * schedule.pair_n > 1 ? 0.489 : 0) +
-                      (problem.a_is_16bit ? kQuantizePassUs : 0);
-  const float each_tile = 0.0906 + area * 1.07 + k_blocks % shape.scale_batch() * 0.0252;
-  const float split =
-      splits == 1 ? 0 : 0.268 + 0.0751 * splits + 3.02 * area * (splits - 1) / splits;
-  return SoftMax({memory, tensor_cores, one_warp, l2, into_one_sm, latency}) + start +
+  // Idle SMs in the last wave leave power, and so a higher clock, to the others.
+  const double waves = std::lerp(std::ceil(tiles / UsableSms(schedule.splits, device)),
+                                 tiles / device.sm_count, 0.164);
+  // A warpgroup with no rows skips its products.
+  const bool both = shape.rows == 128 && problem.m > (problem.experts ? 32 * experts : 64);
+  const double busy = problem.experts ? 1 : CeilDiv(problem.m, 64) / (2 * row_tiles);
+  const double tensor_cores =
+      waves * k_blocks * (both ? 2 - 0.87 * (1 - busy) : 1) * (0.0424 + 0.0861 * width);
+  const double one_warp = stages_in_turn * (0.147 * width + (shape.overlaps() ? 0 : 0.0341));
+
+  const double a_rows =
+      problem.experts ? std::min(shape.rows, problem.max_group_rows) : problem.m / row_tiles;
+  const double l2 = tiles * k_blocks * (0.152 * a_rows + shape.cols / schedule.pair_m) *
+                    (schedule.admits_late ? 0.378e-5 : 1.26e-5);
+  const double latency = 0.481 * stages_in_turn / schedule.stages;
+  return Overlapped({0.919 * DramUs(bytes, device), tensor_cores, one_warp, l2}, kOverlap) +
+         latency;
+}
+
+float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
+             const Schedule& schedule) {
+  const int splits = schedule.splits, k_blocks = CeilDiv(problem.k_blocks(), splits);
+  const bool half_sm = shape.blocks_per_sm() > 1 &&
+                       shape.shared_bytes(schedule.stages, splits) <= device.SharedBudget(2);
+  const bool shares_sm = schedule.blocks > device.sm_count;
+  const bool next_kernel_fits = 2 * schedule.blocks <= device.sm_count * (1 + half_sm);
+  const double row_tiles = LikelyRowTiles(shape, problem, schedule.pair_m);
+  const double tiles_in_turn =
+      splits > 1 ? CeilDiv(schedule.blocks, UsableSms(splits, device) * (1 + half_sm))
+                 : std::ceil(row_tiles * CeilDiv(problem.n, shape.cols) / schedule.blocks);
+  const double height = std::min(shape.rows, problem.max_group_rows) / 128.0;
+  const double width = shape.cols / 128.0;
+
+  double start = 0.896 + 0.472 * (height + width);
+  if (half_sm) start += shares_sm ? 0.032 : -0.264;
+  if (!next_kernel_fits) start += 0.421 * height;
+  if (schedule.admits_late) start += 0.309;
+  if (schedule.pair_m > 1) start += CeilDiv(problem.m, shape.rows) % 2 ? 0.486 : -0.112;
+  if (problem.a_is_16bit) start += kQuantizePassUs + (next_kernel_fits ? 0 : 0.0873);
+
+  const double each_tile = 0.299 + (shares_sm ? 0.635 : 0.525) * height * width +
+                           0.0354 * (k_blocks % shape.scale_batch());
+  double split = 0;
+  if (splits > 1) {
+    split = 0.31 + 0.0432 * splits + 1.79 * shape.rows / 128 * width * (splits - 1) / splits;
+    if (shares_sm && splits > 2) split += 0.326;
+  }
+  return start + StagesUs(shape, problem, device, schedule, row_tiles, tiles_in_turn * k_blocks) +
          tiles_in_turn * each_tile + split;
 }
 
@@ -82,27 +101,32 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
     while (shape.shared_bytes(schedule.stages, schedule.splits) > device.SharedBudget(share)) {
       if (--schedule.stages < 2) return;
     }
+    // Blocks that are launched on an idle GPU fill one group of SMs after another, so those that
+    // share weights are neighbours, and L2 serves them at once. A pair does not depend on that.
+    schedule.admits_late = shape.rows == 128 && row_tiles > 1 && !problem.experts &&
+                           schedule.pair_m * schedule.splits == 1 &&
+                           2 * schedule.blocks > device.sm_count;
     schedule.cost_us = CostUs(shape, problem, device, schedule);
     if (std::ranges::find(schedules, schedule) == schedules.end()) schedules.push_back(schedule);
   };
 
-  for (const auto& [pair_m, pair_n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+  for (const int pair_m : {1, 2}) {
     // Groups' tiles differ in height, so a pair would drift from those that share its weights.
-    if ((pair_m > 1 && row_tiles == 1) || (pair_m * pair_n > 1 && problem.experts)) continue;
-    const int64_t tiles = int64_t{RoundUp(row_tiles, pair_m)} * RoundUp(column_tiles, pair_n);
+    if (pair_m > 1 && (row_tiles == 1 || problem.experts)) continue;
+    const int64_t tiles = int64_t{RoundUp(row_tiles, pair_m)} * column_tiles;
     // Half an SM leaves room for a second block: this kernel's, or the next one's as it starts.
     for (const auto& [share, resident] : {std::pair{1, 1}, {2, 1}, {2, 2}}) {
       if (share > shape.blocks_per_sm() || (resident > 1 && tiles <= device.sm_count)) continue;
       // Two narrow tiles on an SM lose to one large tile once there are rows to fill it.
       if (resident > 1 && !problem.experts && row_tiles > 4) continue;
       const int blocks = std::min<int64_t>(tiles, device.sm_count * resident / 2 * 2);
-      add({.blocks = blocks, .stages = kMaxStages, .pair_m = pair_m, .pair_n = pair_n}, share);
+      add({.blocks = blocks, .stages = kMaxTileStages, .pair_m = pair_m}, share);
     }
   }
   if (!shape.can_split() || problem.batch_invariant) return schedules;
   for (const int splits : {2, 3, 4, kMaxSplits}) {
     const int64_t blocks = int64_t{row_tiles} * column_tiles * splits;
-    const int stages = std::min(kMaxStages, CeilDiv(problem.k_blocks(), splits));
+    const int stages = std::min(kMaxTileStages, CeilDiv(problem.k_blocks(), splits));
     for (int share = 1; share <= shape.blocks_per_sm(); ++share) {
       if (problem.k_blocks() < 2 * splits || blocks > share * device.sm_count) continue;
       add({.blocks = int(blocks), .stages = stages, .splits = splits}, share);

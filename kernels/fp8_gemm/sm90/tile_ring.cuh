@@ -6,34 +6,40 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/device/sm90/barrier.cuh"
 #include "kernels/fp8_gemm/sm90/tile_scales.cuh"
+#include "kernels/matmul/sm90/row_maps.cuh"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/tile_order.cuh"
+#include "kernels/matmul/sm90/weight_prefetch.cuh"
 
 namespace warpkiln::fp8_gemm {
 
+// In the order of first use: a launch's parameters start out uncached.
 struct TileParams {
-  CUtensorMap a_map, b_map, out_map;
-  Operands op;
   TileOrder order;
-  int split_starts[kMaxSplits + 1];
   int stages;
-  int a_rows;  // Loaded for each tile: fewer than it has if M is small, as TMA pads slowly.
-  bool store_by_tma;
+  SplitParts k_parts;
+  int a_rows;   // Of a box: fewer than a tile has if M is small.
+  int ends[2];  // Of the rows of a and of b that are loaded.
   bool b_is_read_once;
-  bool a_scale_has_quads;  // See ScaleSlot::Fill.
-  bool keeps_in_step;      // A partial tile is multiplied whole.
+  bool b_loads_early;  // Before the previous kernel has ended.
+  bool admits_early;   // The next kernel, before this one has ended.
+  bool keeps_in_step;  // A partial tile is multiplied whole.
+  bool a_scale_by_tma, store_by_tma;
+  WeightPrefetch prefetch;
+  Operands op;
 
-  // This block's part of K, in blocks of K.
-  __device__ int first_block() const { return split_starts[order.split_rank()]; }
-  __device__ int end_block() const { return split_starts[order.split_rank() + 1]; }
-
-  // Calls body(row tile, column tile's index). It must call AwaitPreviousKernel() before it
-  // touches global memory: the later, the more of its start-up the previous kernel hides.
+  // Calls body(row tile, column tile's index). It must await the previous kernel before it touches
+  // global memory: the later, the more of its start-up the previous kernel hides.
   template <class Body>
   __device__ void ForEachTile(Body body) const {
-    if (order.rows.list) AwaitPreviousKernel();
+    if (order.rows.list) AwaitPreviousKernelOnly();
     order.ForEachTile(body);
   }
+};
+
+struct TileMaps {
+  RowMaps operands[2];  // a and b.
+  CUtensorMap a_scale, out;
 };
 
 template <TileShape kShape>
@@ -43,30 +49,32 @@ class TileRing {
   static constexpr int kStageBytes = kShape.tile_bytes();
   static constexpr int kBOffset = kShape.rows * kBlockK;  // A stage has a's tile, then b's.
 
-  __device__ TileRing(char* shared, int stages)
-      : tiles_(shared + kShape.staging_bytes()),
-        scales_(reinterpret_cast<ScaleSlot<kShape>*>(tiles_ + stages * kStageBytes)),
-        stages_(stages) {}
+  __device__ TileRing(char* shared, int stages) : shared_(shared), stages_(stages) {}
 
-  // All threads, before PublishBarriers. A warp's lanes would take turns, so warps share the work.
-  __device__ void InitBarriers(const TileOrder& order) const {
-    constexpr int kWarps = kShape.threads() / 32;
-    const int warp = sm90::WarpIndex();
+  // A stage is free after this many arrivals for each consumer warp: its own, twice, or its own and
+  // that of its peer in the pair. So setting up needs no parameter, and none is awaited.
+  static constexpr int kArrivalsPerWarp = 2;
+
+  // Each consumer warp, before PublishBarriers. Lanes would take turns, so warps share the work.
+  __device__ void InitBarriers(int warp) const {
+    constexpr int kWarps = kShape.consumer_warps();
     if (!cute::elect_one_sync()) return;
-#pragma unroll 1
-    for (int stage = warp; stage < stages_; stage += kWarps) {
-      barriers(stage).full.init(2);  // The loaders of a and of b.
-      barriers(stage).empty.init(kShape.consumer_warps() * order.cluster);
+#pragma unroll
+    for (int first = 0; first < kMaxTileStages; first += kWarps) {
+      barriers(first + warp).full.init(2);  // The loaders of a and of b.
+      barriers(first + warp).empty.init(kWarps * kArrivalsPerWarp);
     }
-    if (warp >= kWarps - kScaleSlots) scales_[kWarps - 1 - warp].full.init(32);
-    if (warp == kWarps - kScaleSlots - 1) Splits(order).InitBarrier(kShape.consumer_warps());
+    if (warp < kScaleSlots) scale_slot(warp).full.init(32);
+    if (warp == kScaleSlots) barriers(kMaxTileStages).full.init(1);
   }
 
-  __device__ char* first_tiles() const { return tiles_; }
-  __device__ ScaleSlot<kShape>& scale_slot(int slot) const { return scales_[slot]; }
-  __device__ SplitSum<kShape.cols / 2> Splits(const TileOrder& order) const {
-    return {kShape.can_split() ? order.splits : 1, kShape.can_split() ? order.split_rank() : 0,
-            &barriers(stages_ + 1), barriers(stages_).full};
+  __device__ char* first_tiles() const { return shared_ + kTilesOffset; }
+  __device__ ScaleSlot<kShape>& scale_slot(int slot) const {
+    return reinterpret_cast<ScaleSlot<kShape>*>(shared_ + kShape.staging_bytes())[slot];
+  }
+  __device__ SplitSum<kShape.cols / 2> Splits(const SplitParts& parts) const {
+    return {kShape.can_split() ? parts.splits : 1, kShape.can_split() ? parts.rank() : 0,
+            first_tiles() + stages_ * kStageBytes, barriers(kMaxTileStages).full};
   }
 
   // The current stage.
@@ -82,12 +90,14 @@ class TileRing {
   __device__ void PinStages() { asm("" : "+r"(stages_)); }
 
  private:
+  static constexpr int kBarriersOffset = kShape.barriers_offset();
+  static constexpr int kTilesOffset = kShape.tiles_offset();
+
   __device__ sm90::StageBarriers& barriers(int stage) const {
-    return reinterpret_cast<sm90::StageBarriers*>(scales_ + kScaleSlots)[stage];
+    return reinterpret_cast<sm90::StageBarriers*>(shared_ + kBarriersOffset)[stage];
   }
 
-  char* tiles_;
-  ScaleSlot<kShape>* scales_;
+  char* shared_;
   int stages_;
   sm90::RingPosition position_;
 };

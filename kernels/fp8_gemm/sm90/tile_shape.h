@@ -8,6 +8,7 @@
 namespace warpkiln::fp8_gemm {
 
 inline constexpr int kScaleSlots = 2;
+inline constexpr int kMaxTileStages = 16;
 inline constexpr int kMaxSplits = 8;  // A cluster's largest portable size.
 
 struct TileShape {
@@ -27,7 +28,7 @@ struct TileShape {
 
   // The producer warpgroup gives the registers that it does not need to the consumers.
   constexpr int producer_registers() const {
-    return row_scales || rows * scale_batch() > 512 ? 88 : 56;
+    return row_scales || rows * scale_batch() > 512 ? 88 : cols >= 192 ? 40 : 56;
   }
   constexpr int consumer_registers() const {
     const int warpgroups = rows / 64, each = 65536 / blocks_per_sm() / threads() / 8 * 8;
@@ -47,18 +48,23 @@ struct TileShape {
   // Wider tiles are for products that fill the GPU without a split of K.
   constexpr bool can_split() const { return cols <= 128; }
 
-  // Shared memory holds the output buffer, the stages' tiles, the scales, the stages' barriers and,
-  // if K is split, a barrier and the partial sums that other blocks send.
+  // Shared memory holds the output buffer, the scales, the barriers, the stages' tiles and, if K is
+  // split, the partial sums that other blocks send.
   constexpr int staging_bytes() const { return rows * cols * 2; }
-  constexpr int tile_bytes() const { return (rows + cols) * kBlockK; }
   constexpr int scale_slot_bytes() const {
-    return 16 + 4 * (scale_batch() * rows + RoundUp(scale_batch() * b_scales(), 32));
+    return 128 + 4 * (scale_batch() * rows + RoundUp(scale_batch() * b_scales(), 32));
   }
+  constexpr int barriers_offset() const {
+    return staging_bytes() + kScaleSlots * scale_slot_bytes();
+  }
+  constexpr int tiles_offset() const {
+    return RoundUp(barriers_offset() + 16 * (kMaxTileStages + 1), 1024);
+  }
+  constexpr int tile_bytes() const { return (rows + cols) * kBlockK; }
   // For the host only: nvcc gets std::gcd wrong where it is left to run on the device.
   constexpr int shared_bytes(int stages, int splits) const {
     const int inbox = CeilDiv(consumer_warps(), splits) * (splits - 1) * 16 * cols * 4;
-    return staging_bytes() + kScaleSlots * scale_slot_bytes() + stages * (tile_bytes() + 16) +
-           (splits > 1 ? 16 + inbox : 0);
+    return tiles_offset() + stages * tile_bytes() + inbox;
   }
 };
 

@@ -6,7 +6,8 @@
 #include "kernels/device/sm90/tma.cuh"
 #include "kernels/device/sm90/wgmma.cuh"
 #include "kernels/gemm/sm90/shapes.h"
-#include "kernels/runtime/tensor_map.h"
+#include "kernels/matmul/sm90/row_maps.cuh"
+#include "kernels/matmul/sm90/weight_prefetch.cuh"
 
 namespace warpkiln::gemm::hopper {
 
@@ -58,36 +59,51 @@ struct Feed {
   // `extent` rows of a, or columns of the output. Each of `sharers` blocks loads a part for all.
   Feed(const MatrixStack& stack, bool is_kn, int size, int k, int extent, int sharers, int offset,
        bool is_read_once)
-      : map(is_kn ? MakeTensorMap(stack, k, size, {kStep / sharers, kBoxCols, true})
-                  : MakeTensorMap(stack, size, k, {extent / sharers, kStep, true})),
+      : maps(is_kn ? RowMaps(stack, k, size, {kStep / sharers, kBoxCols, true}, false)
+                   : RowMaps(stack, size, k, {extent / sharers, kStep, true})),
         hint(is_read_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL),
         offset(offset),
-        bytes(WeightBytes(extent, is_kn)),
+        rows(WeightBytes(extent, is_kn) / kRowBytes),
+        box_rows((is_kn ? kStep : extent) / sharers),
+        end(is_kn ? INT_MAX : size),
         boxes(is_kn ? CeilDiv(extent, kBoxCols) : 1),
-        share(sharers == 1 ? 0 : (is_kn ? kStep : extent) / 2),
+        is_shared(sharers > 1),
         is_kn(is_kn) {}
 
-  // One thread. Fills the ring's next stage from row or column `first`, and from `k`.
-  __device__ void Load(Ring& ring, int layer, int first, int k) const {
-    const int skip = blockIdx.x % 2 * share;
-    const int row = (is_kn ? k : first) + skip, col = is_kn ? first : k;
-    char* to = ring.memory() + offset + skip * kRowBytes;
-    ring.AwaitEmpty();
-    ring.full().arrive_and_expect_tx(bytes);
+  // One thread. Fills the ring's next `steps` stages from row or column `first`, and from `k` on.
+  __device__ void Load(Ring& ring, int layer, int first, int k, int steps) const {
+    const int skip = is_shared ? blockIdx.x % 2 * box_rows : 0;
+    const int bytes = RowsInside(first, rows, end) * kRowBytes;
+    const int own_rows = RowsInside(first + skip, box_rows, end), own_boxes = own_rows ? boxes : 0;
+    const CUtensorMap& map = maps.For(own_rows, box_rows);
 #pragma unroll 1
-    for (int box = 0; box < boxes; ++box, to += kBoxCols * kRowBytes) {
-      share ? sm90::MulticastBox(map, layer, row, col + box * kBoxCols, to, ring.full(), 0b11, hint)
-            : sm90::LoadBox(map, layer, row, col + box * kBoxCols, to, ring.full(), hint);
+    for (; steps > 0; --steps, k += kStep, ring.Advance()) {
+      const int row = (is_kn ? k : first) + skip;
+      int col = is_kn ? first : k;
+      char* to = ring.memory() + offset + skip * kRowBytes;
+      ring.AwaitEmpty();
+      ring.full().arrive_and_expect_tx(bytes);
+#pragma unroll 1
+      for (int box = 0; box < own_boxes; ++box, col += kBoxCols, to += kBoxCols * kRowBytes) {
+        is_shared ? sm90::MulticastBox(map, layer, row, col, to, ring.full(), 0b11, hint)
+                  : sm90::LoadBox(map, layer, row, col, to, ring.full(), hint);
+      }
     }
-    ring.Advance();
   }
 
-  CUtensorMap map;
+  RowMaps maps;
   sm90::CacheHint hint;
-  int offset, bytes, boxes;
-  int share;  // The rows of a box, if a pair shares the load.
-  bool is_kn;
+  int offset;
+  int rows, box_rows;  // Of shared memory: in a stage, and in a box.
+  int end, boxes;
+  bool is_shared, is_kn;
 };
+
+// The first tiles take `cols` columns of the output.
+inline WeightPrefetch PrefetchOf(const Operands& op, int cols, int splits, int blocks) {
+  if (op.b_is_kn || op.batch > 1) return {};
+  return {op.b.first, std::min(cols, op.n), int64_t{2} * op.k, splits, blocks};
+}
 
 using Major = cute::SM90::GMMA::Major;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/gemm/sm90/shapes.h"
+#include "kernels/runtime/cost.h"
 
 namespace warpkiln::gemm::hopper {
 namespace {
@@ -10,18 +11,10 @@ namespace {
 constexpr int kMaxStages = 32;
 constexpr int kMaxGridSide = 65535;
 
-// At the peak rate.
-double DramUs(const Problem& problem, const DeviceFacts& device) {
+double Bytes(const Problem& problem) {
   const double elements =
       double(problem.n) * problem.k + double(problem.m) * (problem.k + problem.n);
-  return 2 * elements * problem.batch / (1e3 * device.dram_gb_per_s);
-}
-
-// Close to the largest limit, and above it by more as others come near.
-double Norm4(std::initializer_list<double> limits) {
-  double sum = 0;
-  for (const double limit : limits) sum += std::pow(limit, 4);
-  return std::pow(sum, 0.25);
+  return 2 * elements * problem.batch;
 }
 
 int64_t TileCount(const Problem& problem, int cols, int pair) {
@@ -41,13 +34,7 @@ float TileCost(const Problem& problem, const DeviceFacts& device, const Schedule
   const double l2 =
       mean_turns * steps * (std::min(problem.m, TileLayout::kRows) + b_lines) * 1.1e-3;
   return 2.25 + 1.42 * turns * width +
-         Norm4({1.05 * DramUs(problem, device), products, l2, 0.165 * turns * steps});
-}
-
-// A cluster must fit in one group of SMs, which leaves some unused.
-int UsableSms(int cluster, const DeviceFacts& device) {
-  const int of_132 = cluster <= 2 ? 132 : cluster == 3 ? 114 : cluster == 6 ? 102 : 120;
-  return device.sm_count * of_132 / 132;
+         Overlapped({1.05 * DramUs(Bytes(problem), device), products, l2, 0.165 * turns * steps});
 }
 
 float StreamCost(int tokens, const Problem& problem, const DeviceFacts& device,
@@ -55,7 +42,7 @@ float StreamCost(int tokens, const Problem& problem, const DeviceFacts& device,
   const StreamLayout layout(tokens, problem.b_is_kn, schedule);
   const bool splits = schedule.splits > 1;
   const int blocks_per_sm = CeilDiv(schedule.blocks, UsableSms(schedule.splits, device));
-  const int fit = std::min(device.shared_bytes_per_sm / (layout.shared_bytes() + 1024),
+  const int fit = std::min(device.BlocksThatFit(layout.shared_bytes()),
                            65536 / (layout.threads() * (tokens / 2 + 32)));
   const int turns = CeilDiv(blocks_per_sm, fit);
   const double steps = CeilDiv(CeilDiv(problem.k, kStep), schedule.splits);
@@ -72,7 +59,8 @@ float StreamCost(int tokens, const Problem& problem, const DeviceFacts& device,
   const double outputs = double(blocks_per_sm) * layout.cols * tokens;
   const double finish = splits ? 0.17 + outputs * 1.7e-4 : outputs * 0.4e-4;
   return start + finish +
-         Norm4({1.11 * DramUs(problem, device), one_sm, l2, products, one_warp, latency});
+         Overlapped(
+             {1.11 * DramUs(Bytes(problem), device), one_sm, l2, products, one_warp, latency});
 }
 
 }  // namespace

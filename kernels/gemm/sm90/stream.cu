@@ -16,6 +16,8 @@ struct StreamParams {
   Feed feeds[2];  // Of a and of b.
   Operands op;
   StreamLayout layout;
+  SplitParts k_parts;
+  WeightPrefetch prefetch;
   bool stores_vectors;
 };
 
@@ -38,13 +40,14 @@ template <int kTokens>
 __global__ void __launch_bounds__(StreamLayout::kMaxThreads)
     StreamKernel(const __grid_constant__ StreamParams p) {
   extern __shared__ __align__(1024) char shared[];
+  if (threadIdx.x == 32) {
+    for (const Feed& feed : p.feeds) feed.maps.Prefetch();
+  }
   const Operands& op = p.op;
   const StreamLayout& layout = p.layout;
   const int layer = blockIdx.z, row = blockIdx.y * kTokens;
-  const int col = blockIdx.x / layout.splits * layout.cols, rank = blockIdx.x % layout.splits;
-  const int steps = CeilDiv(op.k, kStep);
-  const int first_step = steps * rank / layout.splits,
-            end_step = steps * (rank + 1) / layout.splits;
+  const int col = sm90::ClusterIndex() * layout.cols, rank = p.k_parts.rank();
+  const int first_step = p.k_parts.first(), steps = p.k_parts.count();
 
   char* barriers = shared + layout.barrier_offset;
   Ring ring(shared, barriers, layout.stages, layout.stage_bytes, 1);
@@ -59,12 +62,8 @@ __global__ void __launch_bounds__(StreamLayout::kMaxThreads)
   if (operand >= 0) {
     if (!cute::elect_one_sync()) return;
     const Feed& feed = p.feeds[operand];
-    sm90::PrefetchTensorMap(feed.map);
     AwaitPreviousKernel();
-#pragma unroll 1
-    for (int step = first_step; step < end_step; ++step) {
-      feed.Load(ring, layer, operand ? col : row, step * kStep);
-    }
+    feed.Load(ring, layer, operand ? col : row, first_step * kStep, steps);
     return;
   }
 
@@ -74,8 +73,9 @@ __global__ void __launch_bounds__(StreamLayout::kMaxThreads)
   const OutputPatch patch{row, op.m, col + warp * sm90::kWarpRows, min(col + layout.cols, op.n)};
   const Matrix out = op.out[layer];
   float sum[kTokens / 2];
+  if (row == 0) p.prefetch.Start(first_step * kRowBytes, warp, layout.consumer_warps());
   AwaitPreviousKernel();
-  Multiply<true>(op, ring, a, b, end_step - first_step, sum, [] {});
+  Multiply<true>(op, ring, a, b, steps, sum, [] {});
   if (warp >= layout.output_warps() || !splits.Reduce(warp, sum)) return;
   if (op.acc.first.data) AddAcc(op.acc[layer], patch, sum);
   StoreTransposed(sum, out, patch, p.stores_vectors);
@@ -84,16 +84,17 @@ __global__ void __launch_bounds__(StreamLayout::kMaxThreads)
 template <int kTokens>
 void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
   const StreamLayout layout(kTokens, op.b_is_kn, schedule);
+  const dim3 grid(CeilDiv(op.n, layout.cols) * layout.splits, CeilDiv(op.m, kTokens), op.batch);
   const StreamParams params{
-      // TMA pads slowly, so a short `a` has a short box.
       .feeds = {{op.a, false, op.m, op.k, std::min(op.m, kTokens), 1, 0, false},
                 {op.b, op.b_is_kn, op.n, op.k, layout.cols, 1, kTokens * kRowBytes,
                  op.m <= kTokens}},
       .op = op,
       .layout = layout,
+      .k_parts = {CeilDiv(op.k, kStep), layout.splits},
+      .prefetch = PrefetchOf(op, op.n, layout.splits, grid.x),
       .stores_vectors = TakesTransposedVectors(op.out.first, op.n) && op.out.layer_stride % 4 == 0,
   };
-  const dim3 grid(CeilDiv(op.n, layout.cols) * layout.splits, CeilDiv(op.m, kTokens), op.batch);
   Launch<StreamKernel<kTokens>>({grid, layout.threads(), layout.shared_bytes(), layout.splits},
                                 params, stream);
 }

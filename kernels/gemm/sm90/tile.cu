@@ -17,6 +17,8 @@ struct TileParams {
   TileLayout layout;
   TileOrder order;  // Its rows are the row tiles of all layers.
   Divisor layer_tiles;
+  WeightPrefetch prefetch;
+  bool admits_early;  // The next kernel, before this one has ended.
   bool stores_by_tma;
 
   // Calls body(corner) for each of this block's tiles.
@@ -32,16 +34,13 @@ struct TileParams {
 template <int kCols>
 __device__ __forceinline__ void Produce(const TileParams& p, Ring ring, int operand) {
   const Feed& feed = p.feeds[operand];
-  sm90::PrefetchTensorMap(feed.map);
-  AwaitPreviousKernel();
+  AwaitPreviousKernelOnly();
+  if (p.admits_early) AdmitNextKernel();
   p.ForEachTile<kCols>([&](Corner corner) {
-#pragma unroll 1
-    for (int k = 0; k < p.op.k; k += kStep) {
-      feed.Load(ring, corner.layer, operand ? corner.col : corner.row, k);
-    }
+    feed.Load(ring, corner.layer, operand ? corner.col : corner.row, 0, CeilDiv(p.op.k, kStep));
   });
   // The peer's consumers arrive on this block's barriers, which must outlive that.
-  for (int i = 0; feed.share && i < p.layout.stages; ++i, ring.Advance()) ring.AwaitEmpty();
+  for (int i = 0; feed.is_shared && i < p.layout.stages; ++i, ring.Advance()) ring.AwaitEmpty();
 }
 
 template <int kCols>
@@ -52,7 +51,8 @@ __device__ __forceinline__ void Consume(const TileParams& p, Ring ring, char* sh
   TileOutput<kCols> output(p.op, p.stores_by_tma ? &p.out_map : nullptr,
                            shared + warp * TileLayout::kWarpBufferBytes);
   if (p.stores_by_tma && threadIdx.x == 0) sm90::PrefetchTensorMap(p.out_map);
-  AwaitPreviousKernel();
+  p.prefetch.Start(0, warp, TileLayout::kConsumerWarps);
+  AwaitPreviousKernelOnly();
   p.ForEachTile<kCols>([&](Corner corner) {
     float sum[kCols / 2];
     Multiply<false>(p.op, ring, a, b, CeilDiv(p.op.k, kStep), sum, [&] { output.SendOne(); });
@@ -65,10 +65,13 @@ template <int kCols>
 __global__ void __launch_bounds__(TileLayout::kThreads, 1)
     TileKernel(const __grid_constant__ TileParams p) {
   extern __shared__ __align__(1024) char shared[];
+  if (threadIdx.x == 32) {
+    for (const Feed& feed : p.feeds) feed.maps.Prefetch();
+  }
   const Ring ring(shared + TileLayout::kRingOffset, shared + p.layout.barrier_offset(),
-                  p.layout.stages, p.layout.stage_bytes, p.order.cluster);
+                  p.layout.stages, p.layout.stage_bytes, p.order.pair);
   ring.InitBarriers(TileLayout::kConsumerWarps);
-  sm90::PublishBarriers(p.order.cluster > 1);
+  sm90::PublishBarriers(p.order.pair > 1);
   const int warp = sm90::WarpIndex(), producer = warp - TileLayout::kConsumerWarps;
   if (producer >= 0) {
     cutlass::arch::warpgroup_reg_dealloc<40>();
@@ -85,7 +88,6 @@ static TileParams MakeParams(const Operands& op, const Schedule& schedule) {
   const int layer_tiles = RoundUp(CeilDiv(op.m, kRows), pair);
   const bool stores_by_tma = LeavesByTma(op);
   return {
-      // TMA pads slowly, so a short `a` has a short box.
       .feeds = {{op.a, false, op.m, op.k, std::min(op.m, kRows), 1, 0, false},
                 {op.b, op.b_is_kn, op.n, op.k, cols, pair, kRows * kRowBytes, op.m <= 4 * kRows}},
       .out_map = stores_by_tma
@@ -93,8 +95,13 @@ static TileParams MakeParams(const Operands& op, const Schedule& schedule) {
                      : CUtensorMap{},
       .op = op,
       .layout = {op.b_is_kn, schedule},
-      .order = {{op.batch * layer_tiles, 1}, CeilDiv(op.n, cols), pair, 1, kBandTiles},
+      .order = {{op.batch * layer_tiles, 1}, CeilDiv(op.n, cols), pair, kBandTiles},
       .layer_tiles = Divisor(layer_tiles),
+      .prefetch = PrefetchOf(op, CeilDiv(schedule.blocks, std::min(layer_tiles, kBandTiles)) * cols,
+                             1, schedule.blocks),
+      // Narrow tiles are bound by L2, which serves neighbouring SMs at once. Blocks are placed in
+      // order only on an idle GPU, and over a long K that is worth more than an early start.
+      .admits_early = cols > kBoxCols || op.m <= 2 * kRows || op.k < 4096,
       .stores_by_tma = stores_by_tma,
   };
 }

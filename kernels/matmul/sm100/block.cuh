@@ -72,7 +72,7 @@ class Block {
   __device__ Block(const TileParams& params, char* shared)
       : params(params),
         shared_(shared),
-        rank_(params.order.split_rank()),
+        rank_(cute::block_rank_in_cluster()),
         first_span_(params.spans * rank_ / params.layout.splits),
         end_span_(params.spans * (rank_ + 1) / params.layout.splits) {}
 

@@ -75,7 +75,7 @@ TileParams MakeTileParams(const Product& product, const Schedule& schedule) {
   const auto& [shape, n, k, max_group_rows, row_tiles, bias, acc, out] = product;
   return {
       .layout = {shape, row_tiles.height, schedule.splits, schedule.stages},
-      .order = {row_tiles, CeilDiv(n, kWeightRows), 1, 1, kBandRows, schedule.splits},
+      .order = {row_tiles, CeilDiv(n, kWeightRows), 1, kBandRows},
       .n = n,
       .spans = CeilDiv(k, shape.depth),
       .loaded_bytes = kWeightRows * shape.weight_bytes + LoadedTokens(product) * shape.token_bytes,

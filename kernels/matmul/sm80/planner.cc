@@ -5,6 +5,7 @@
 #include "kernels/common/checks.h"
 #include "kernels/matmul/row_tiles.h"
 #include "kernels/matmul/sm80/shape.h"
+#include "kernels/runtime/cost.h"
 
 namespace warpkiln::sm80 {
 namespace {
@@ -18,19 +19,8 @@ float MmaCycles(const DeviceFacts& device) {
 
 constexpr float kCyclesPerUs = 1750;
 
-float DramUs(float bytes, const DeviceFacts& device) {
-  return bytes / (0.9e3f * device.dram_gb_per_s);
-}
-
 // From L2 into one SM.
 float FillBytesPerUs(const DeviceFacts& device) { return HasOwnKernels(device) ? 90e3 : 45e3; }
-
-// Close to the greatest of several times that overlap, and above it where they are alike.
-float Overlapped(float power, std::initializer_list<float> times) {
-  float sum = 0;
-  for (const float time : times) sum += std::pow(time, power);
-  return std::pow(sum, 1 / power);
-}
 
 float Ranked(float us, const DeviceFacts& device) {
   return HasOwnKernels(device) ? us * kStandIn : us;
@@ -65,8 +55,8 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   }
   const float tokens = std::min<float>(shape.tokens, float(work.m) * work.batch / row_tiles);
   const int shared_bytes = Layout(shape, encoding, tiling, work.max_group_rows).shared_bytes;
-  const int room = std::min(RegisterRoom(shape, encoding, tiling.teams),
-                            device.shared_bytes_per_sm / (shared_bytes + 1024));
+  const int room =
+      std::min(RegisterRoom(shape, encoding, tiling.teams), device.BlocksThatFit(shared_bytes));
   const int per_sm = std::ceil(row_tiles * CeilDiv(work.n, tiling.rows) / device.sm_count);
 
   // One warp's turn, in cycles: of the tensor cores, and for all its other instructions.
@@ -88,7 +78,7 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
     const float teams = blocks * tiling.teams, warps = teams * shape.warps();
     const float alone = (600 + tensor + 1.22f * other) / kCyclesPerUs + gathers / shape.warps();
     const float busy = warps / 4 * (0.86f * tensor + 0.96f * other) / kCyclesPerUs;
-    const float turn = Overlapped(4, {alone, busy, teams * stage_bytes / FillBytesPerUs(device)});
+    const float turn = Overlapped({alone, busy, teams * stage_bytes / FillBytesPerUs(device)});
     return blocks ? turns * turn + 0.375f + 0.118f * warps + 2e-4f * tokens * tiling.rows : 0;
   };
   // Unless the next kernel fits beside this one, its blocks crowd onto the SMs that free up first.
@@ -96,7 +86,7 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   const int blocks = next_fits ? per_sm : std::max(per_sm, room);
   const float compute_us = blocks / room * wave_us(room) + wave_us(blocks % room);
   const float memory_us = DramUs(matrices * work.n * work.k * encoding.weight_bits / 8, device);
-  return (next_fits ? 1 : 1.3f) + Overlapped(1.5f, {compute_us, 0.71f * memory_us});
+  return (next_fits ? 1 : 1.3f) + Overlapped({compute_us, 0.79f * memory_us}, 1.5);
 }
 
 }  // namespace
@@ -125,7 +115,7 @@ std::vector<Option> Options(Shape shape, const Workload& work, const DeviceFacts
 }
 
 float PassUs(float bytes, const DeviceFacts& device) {
-  return Ranked(2 + DramUs(bytes, device), device);
+  return Ranked(2 + 1.11 * DramUs(bytes, device), device);
 }
 
 }  // namespace warpkiln::sm80

@@ -9,6 +9,18 @@
 
 namespace warpkiln {
 
+// Which blocks of K each block of a cluster takes. The first few take one more.
+struct SplitParts {
+  constexpr SplitParts(int blocks, int splits)
+      : splits(splits), each(blocks / splits), longer(blocks % splits) {}
+
+  __device__ int rank() const { return splits > 1 ? cute::block_rank_in_cluster() : 0; }
+  __device__ int first() const { return rank() * each + min(rank(), longer); }
+  __device__ int count() const { return each + (rank() < longer); }
+
+  int splits, each, longer;
+};
+
 // A thread holds N accumulators. The inbox has ceil(warps / splits) * (splits - 1) * 128 * N bytes.
 template <int N>
 class SplitSum {
@@ -18,8 +30,13 @@ class SplitSum {
 
   // One thread, before PublishBarriers. `warps` of each block will call Reduce.
   __device__ void InitBarrier(int warps) const {
+    if (splits_ > 1) barrier_.init(1);
+    Expect(warps);
+  }
+
+  // The same at any later time, for a barrier that was set up for one arrival.
+  __device__ void Expect(int warps) const {
     if (splits_ == 1) return;
-    barrier_.init(1);
     barrier_.arrive_and_expect_tx(CeilDiv(warps - rank_, splits_) * (splits_ - 1) * 128 * N);
   }
 

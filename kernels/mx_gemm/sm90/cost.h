@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/mx_gemm/variant.h"
+#include "kernels/runtime/cost.h"
 
 namespace warpkiln::mx_gemm {
 
@@ -26,13 +27,6 @@ struct Occupancy {
     row_tiles = std::min(row_tiles, experts + problem.experts * more);
   }
 };
-
-// Close to the greatest of several times that overlap, and above it where they are alike.
-inline float Overlapped(std::initializer_list<float> times) {
-  float sum = 0;
-  for (const float time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
-}
 
 // Of the weights and scales that are read.
 inline float WeightBytes(const Problem& problem, float rows) {

@@ -13,6 +13,7 @@
 #include "cutlass/arch/reg_reconfig.h"
 #include "kernels/device/grid.cuh"
 #include "kernels/device/sm90/tma.cuh"
+#include "kernels/matmul/sm90/row_maps.cuh"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
 #include "kernels/mx_gemm/sm90/decode.cuh"
@@ -23,7 +24,7 @@
 namespace warpkiln::mx_gemm {
 
 struct Params {
-  CUtensorMap a_map, b_map;
+  RowMaps a_maps, b_maps;
   Operands op;
   Layout layout;
   int strips;  // Tiles along N.
@@ -54,25 +55,28 @@ class Block {
 
   // One thread.
   __device__ void Load() const {
-    sm90::PrefetchTensorMap(p_.a_map);
-    sm90::PrefetchTensorMap(p_.b_map);
     sm90::RingPosition ring;
     ForEachTile([&](RowTile tile, int first_col) {
+      const Problem& problem = p_.op.problem;
+      const int tokens =
+          RowsInside(tile.row, layout_.token_rows, problem.experts ? INT_MAX : problem.m);
+      const int rows = RowsInside(first_col, layout_.weight_rows, problem.n);
+      const CUtensorMap& a_map = p_.a_maps.For(tokens, layout_.token_rows);
+      const CUtensorMap& b_map = p_.b_maps.For(rows, layout_.weight_rows);
 #pragma unroll 1
       for (int k = first_k_; k < end_k_; k += kDepth, ring.Advance(layout_.stages)) {
         auto& [full, empty] = BarriersOf(ring.stage);
         char* stage = shared_ + ring.stage * layout_.stage_bytes;
         empty.wait(ring.phase ^ 1);
-        full.arrive_and_expect_tx(layout_.weight_rows * kRowBytes +
-                                  layout_.planes * layout_.token_rows * kDepth * 2);
-        sm90::LoadBox(p_.b_map, tile.expert, first_col, k / ValuesPerByte(kFormat),
+        full.arrive_and_expect_tx(rows * kRowBytes + layout_.planes * tokens * kDepth * 2);
+        sm90::LoadBox(b_map, tile.expert, first_col, k / ValuesPerByte(kFormat),
                       stage + layout_.weights_offset, full, p_.weights_hint);
 #pragma unroll 1
         for (int plane = 0; plane < layout_.planes; ++plane, stage += kPlaneBytes) {
 #pragma unroll
           for (int chunk = 0; chunk < kDepth / kChunk; ++chunk) {
-            sm90::LoadBox(p_.a_map, plane, tile.row, k + chunk * kChunk,
-                          stage + chunk * kChunkBytes, full, sm90::CacheHint::EVICT_NORMAL);
+            sm90::LoadBox(a_map, plane, tile.row, k + chunk * kChunk, stage + chunk * kChunkBytes,
+                          full, sm90::CacheHint::EVICT_NORMAL);
           }
         }
       }
@@ -84,7 +88,6 @@ class Block {
     const Operands& op = p_.op;
     const int team = kShape.streams() ? consumer / layout_.team_warps : 0;
     const int warp = consumer - team * layout_.team_warps;
-    const bool adds_bias = op.bias.data && team == 0 && rank_ == 0;
     sm90::RingPosition ring{team};
     ForEachTile([&](RowTile tile, int first_col) {
       const OutputPatch patch{tile.row, tile.end_row, first_col + warp * sm90::kWarpRows,
@@ -94,20 +97,23 @@ class Block {
       Scales scales(op.b_scale[tile.expert], cols, op.problem.k);
       scales.Fetch(first_k_ + team * kSpan);
       float bias[2] = {};
-      if (adds_bias) {
+      if (op.bias.data) {
         for (int i : {0, 1}) {
           bias[i] = LoadFloat(op.bias.data, op.bias.dtype, op.bias.Offset(tile.expert, cols[i]));
         }
       }
-      Sum sum;
-#pragma unroll
-      for (int i = 0; i < kTokens / 2; ++i) sum[i] = bias[i / 2 % 2];
+      Sum sum = {};
 
       layout_.planes == 1 ? Multiply<1>(team, warp, scales, ring, sum)
                           : Multiply<2>(team, warp, scales, ring, sum);
 
       if (teams() > 1) AddTeams(team, warp, sum);
       if (team > 0 || warp >= layout_.output_warps() || !ClusterSum().Reduce(warp, sum)) return;
+      // Last, since the tensor cores would cut every product short to line it up with a large one.
+      if (op.bias.data) {
+#pragma unroll
+        for (int i = 0; i < kTokens / 2; ++i) sum[i] += bias[i / 2 % 2];
+      }
       if (op.acc.data) AddAcc(patch, sum);
       StoreTransposed(sum, op.out, patch, p_.store_vectors);
     });
@@ -224,7 +230,6 @@ class Block {
     }
   }
 
-  // Last, since the tensor cores would cut every product short to line it up with a large `acc`.
   __device__ void AddAcc(OutputPatch patch, Sum& sum) const {
     const Matrix& acc = p_.op.acc;
     const int first_row = patch.row + sm90::LaneIndex() % 4 * 2;
@@ -255,6 +260,10 @@ __global__ __launch_bounds__(kMaxThreads,
                                                              __grid_constant__ Params params) {
   constexpr Shape kShape{kTokens, kWarpgroups, kBlocksPerSm};
   extern __shared__ __align__(1024) char shared[];
+  if (threadIdx.x == 32) {
+    params.b_maps.Prefetch();
+    params.a_maps.Prefetch();
+  }
   const Block<kShape, kFormat> block(params, shared);
   block.InitBarriers();
   const int warp = sm90::WarpIndex(), producer = warp - params.layout.consumer_warps();
@@ -279,9 +288,11 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
   // With few rows an expert no later tile wants the weights, and L2 is better left to the tokens.
   const bool reads_once = problem.m / std::max(problem.experts, 1) <= 128;
   const Params params{
-      .a_map = MakeTensorMap(op.a, problem.m, problem.k, {layout.token_rows, kChunk, true}),
-      .b_map = MakeTensorMap(op.b, problem.n, problem.k / kPacking,
-                             {layout.weight_rows, kShape.depth(kFormat) / kPacking, true}),
+      .a_maps = {op.a, problem.m, problem.k, {layout.token_rows, kChunk, true}, !problem.experts},
+      .b_maps = {op.b,
+                 problem.n,
+                 problem.k / kPacking,
+                 {layout.weight_rows, kShape.depth(kFormat) / kPacking, true}},
       .op = op,
       .layout = layout,
       .strips = CeilDiv(problem.n, layout.weight_rows),

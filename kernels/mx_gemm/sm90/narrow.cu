@@ -10,6 +10,7 @@
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/grid.cuh"
 #include "kernels/device/latency.cuh"
+#include "kernels/device/sm80/mma.cuh"
 #include "kernels/mx_gemm/sm90/decode.cuh"
 #include "kernels/mx_gemm/sm90/narrow_shape.h"
 #include "kernels/mx_gemm/sm90/variants.h"
@@ -25,15 +26,9 @@ constexpr int kTokenBytes = 2 * kSpan;
 struct Params {
   Operands op;
   NarrowLayout layout;
-  uint32_t strips;  // Tiles along N.
-  Handover handover;
+  uint32_t strips;       // Tiles along N.
+  uint32_t early_bytes;  // Of each row of b, to prefetch.
 };
-
-// Asks L2 for whole multiples of 16 bytes. It is coherent, so the previous kernel may yet write
-// them.
-__device__ __forceinline__ void Prefetch(const void* address, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
 
 // The scales of `rows` rows, if they are contiguous. One thread calls it.
 __device__ __forceinline__ void PrefetchScales(const Matrix& scales, int first_row, int rows,
@@ -42,7 +37,7 @@ __device__ __forceinline__ void PrefetchScales(const Matrix& scales, int first_r
   const uint64_t start = reinterpret_cast<uint64_t>(scales.data) + scales.Offset(first_row, 0);
   const int64_t bytes = min(int64_t{rows} * blocks, int64_t{1} << 16);
   const uint64_t begin = (start + 15) / 16 * 16, end = (start + bytes) / 16 * 16;
-  if (end > begin) Prefetch(reinterpret_cast<const void*>(begin), end - begin);
+  if (end > begin) PrefetchBytes(reinterpret_cast<const void*>(begin), end - begin);
 }
 
 // Starts copying 16 bytes, or zeros if `real` is false.
@@ -51,13 +46,6 @@ __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool
                    cute::cast_smem_ptr_to_uint(shared)),
                "l"(global), "r"(real ? 16 : 0)
                : "memory");
-}
-
-__device__ __forceinline__ void Mma(const sm90::Fragment& a, const uint32_t* b, float (&sum)[4]) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 // Where the 16-byte `piece` of a token's span is kept, so that no access has a bank conflict.
@@ -180,7 +168,8 @@ class Warp {
         for (int i = 0; i < kTokens / 4; ++i) {
           constexpr int kOctets = kTokens / 8;
           const int step = i / kOctets, octet = i % kOctets;
-          Mma(fragments[step], span.tokens[octet][word].values + 2 * step, sums_[slab][octet]);
+          const uint32_t* b = span.tokens[octet][word].values + 2 * step;
+          sm80::Mma<DType::kBFloat16>(sums_[slab][octet], fragments[step], b[0], b[1]);
         }
       }
     }
@@ -215,11 +204,11 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   if (threadIdx.x == 0) {
     PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.problem.k / kMxBlockSize);
   }
-  if (p.handover.early_bytes && cute::elect_one_sync()) {
+  if (p.early_bytes && cute::elect_one_sync()) {
+    const Matrix b = op.b[tile.expert];
 #pragma unroll 1
     for (int col = index; col < cols; col += layout.warps) {
-      Prefetch(static_cast<char*>(op.b.first.data) + op.b.first.Offset(first_col + col, 0),
-               p.handover.early_bytes);
+      PrefetchBytes(static_cast<char*>(b.data) + b.Offset(first_col + col, 0), p.early_bytes);
     }
   }
   __syncwarp();
@@ -227,8 +216,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   Warp<kTokens, kSlabs> warp(op, own, tile, first_col, cols);
   if (!op.row_tiles.list) {
     TouchParameters(p);
-    // AwaitPreviousKernel() would also start the next kernel, which the loop does later.
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+    AwaitPreviousKernel();
   }
 
   uint32_t k = index * kSpan;
@@ -243,7 +231,6 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
 #pragma unroll 1
   do {
     k += layout.warps * kSpan;
-    if (k >= p.handover.release_k) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
     warp.Advance(k);
   } while (k < op.problem.k);
   warp.Publish(reinterpret_cast<float*>(own));
@@ -266,6 +253,14 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   }
 }
 
+// DRAM would idle while one dense product ends and the next starts. Half as much, or half as much
+// again, changes the time by under 1%.
+uint32_t EarlyBytes(const Problem& problem) {
+  return std::min(problem.experts ? 0 : 3'000'000 / problem.n,
+                  problem.k / 2) /
+         16 * 16;
+}
+
 template <int kTokens, int kRows>
 Variant NarrowVariant() {
   return {
@@ -279,7 +274,7 @@ Variant NarrowVariant() {
           [](const Operands& op, const Schedule& schedule, Stream stream) {
             const NarrowLayout layout({kTokens, kRows}, op.problem, schedule);
             const uint32_t strips = CeilDiv(op.problem.n, layout.weight_rows);
-            const Params params{op, layout, strips, HandoverOf(op.problem)};
+            const Params params{op, layout, strips, EarlyBytes(op.problem)};
             Launch<NarrowKernel<kTokens, kRows / 16>>(
                 {unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()}, params,
                 stream);

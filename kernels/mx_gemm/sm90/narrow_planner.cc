@@ -24,39 +24,31 @@ float CostUs(NarrowShape shape, const Problem& problem, const DeviceFacts& devic
   // The busiest SM decides. Where group sizes are unknown, so is its share.
   const float mean = tiles / device.sm_count;
   float per_sm = problem.experts ? std::max(1.f, mean + 0.5f) : std::ceil(mean);
-  if (per_sm <= room) per_sm += 0.168f * (std::max(1.f, mean) - per_sm);
-  const float resident = std::min<float>(per_sm, room), waves = per_sm / resident;
+  if (per_sm <= room) per_sm += 0.14f * (std::max(1.f, mean) - per_sm);
+  const float resident = std::min<float>(per_sm, room);
+  const float waves = std::lerp(per_sm / resident, std::ceil(per_sm / resident), 0.265f);
 
   // A warp waits for each span, and multiplies it in turn with the others on its scheduler.
   const int spans = CeilDiv(problem.k, NarrowLayout::kSpan), slabs = shape.rows / 16;
-  const float span_us = slabs * (0.0552f + 0.0387f * shape.tokens / 8);
+  const float span_us = slabs * (0.0552f + 0.0225f * shape.tokens / 8);
   const float rivals = std::min(s.teams, spans) * resident / 4;
   const float compute_us =
-      waves * CeilDiv(spans, s.teams) * (0.16f + span_us * (1.61f + 0.713f * rivals));
+      waves * CeilDiv(spans, s.teams) * (0.0992f + span_us * (2.54f + 0.915f * rivals));
   // Fewer warps read shorter runs of each row.
-  const float memory_us = WeightBytes(problem, occupancy.experts * problem.n) /
-                          (939.f * device.dram_gb_per_s) * (1 + 0.672f / s.teams);
+  const float memory_us = DramUs(WeightBytes(problem, occupancy.experts * problem.n), device) *
+                          0.794f * (1 + 1.16f / s.teams);
   // Every block reads all of its tokens.
   const float token_mb = tiles * tokens * problem.k * 2 / 1e6f;
-  const float l2_us = (tiles * WeightBytes(problem, s.weight_rows) / 1e6f + token_mb) / 11.5f;
+  const float l2_us = (tiles * WeightBytes(problem, s.weight_rows) / 1e6f + token_mb) / 18;
 
-  const float tile_us = 0.855f + resident * (0.0299f * tokens + 0.021f * s.teams * slabs);
-  float launch_us = 0.175f + (problem.experts ? 2.06f : 0);
-  if (mean <= 1 && s.teams > 8) launch_us += 0.0793f;  // No room for the next kernel to start.
+  const float tile_us = 1.08f + resident * (0.0288f * tokens + 0.0192f * s.teams * slabs);
+  float launch_us = 0.202f + (problem.experts ? 1.22f : 0);
+  if (mean <= 1 && s.teams > 8) launch_us += 0.0872f;  // No room for the next kernel to start.
   return launch_us + Overlapped({compute_us, memory_us, l2_us}) + waves * tile_us +
-         0.0154f * token_mb;
+         0.0138f * token_mb;
 }
 
 }  // namespace
-
-Handover HandoverOf(const Problem& problem) {
-  if (problem.experts) return {};
-  const auto of_each_row = [&](int bytes) { return std::min(bytes / problem.n, problem.k / 2); };
-  // The time changes by only a few percent from half of these amounts to one and a half.
-  constexpr int kEarlyBytes = 4'000'000, kTailBytes = 1'500'000;
-  return {.early_bytes = uint32_t(of_each_row(kEarlyBytes) / 16 * 16),
-          .release_k = uint32_t(problem.k - 2 * of_each_row(kTailBytes))};
-}
 
 const char* NarrowRefusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = HopperRefusal(problem, device)) return reason;

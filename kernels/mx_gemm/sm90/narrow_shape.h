@@ -28,15 +28,6 @@ struct NarrowLayout {
   constexpr int shared_bytes() const { return warps * warp_bytes; }
 };
 
-// DRAM would idle while one dense product ends and the next starts. So a kernel lets the next one
-// start shortly before its own end, and that one prefetches until then.
-struct Handover {
-  uint32_t early_bytes;  // Of each row of b, to prefetch.
-  uint32_t release_k;    // The next kernel may start once a warp fetches from here on.
-};
-
-Handover HandoverOf(const Problem& problem);
-
 const char* NarrowRefusal(const Problem& problem, const DeviceFacts& device);
 std::vector<Schedule> NarrowSchedules(NarrowShape shape, const Problem& problem,
                                       const DeviceFacts& device);

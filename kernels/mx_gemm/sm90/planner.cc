@@ -1,5 +1,5 @@
 // The schedules of the wgmma kernel, and a model of their time. Its constants were fitted to an
-// H200, and hold on an H100.
+// H100.
 #include <cmath>
 
 #include "kernels/mx_gemm/sm90/cost.h"
@@ -15,35 +15,39 @@ float CostUs(Shape shape, const Problem& problem, const DeviceFacts& device, con
              int room) {
   const Occupancy occupancy(problem, shape.tokens);
   const float tiles = std::ceil(occupancy.row_tiles) * CeilDiv(problem.n, s.weight_rows);
-  // Clusters of more than two leave some SMs of each processing cluster unused.
-  const int usable = device.sm_count * 10 / (s.splits % 4 ? 12 : 11);
-  const int sms = s.splits > 2 ? std::max(1, usable / s.splits) * s.splits : device.sm_count;
-  const float per_sm = std::ceil(tiles * s.splits / sms);
-  const float resident = std::min<float>(per_sm, room), waves = per_sm / resident;
+  const int sms = std::max(1, UsableSms(s.splits, device) / s.splits) * s.splits;
+  const double blocks = tiles * s.splits, per_sm = std::ceil(blocks / sms);
+  const double resident = std::min<double>(per_sm, room), waves = per_sm / resident;
 
+  // The busiest SM decides. Where group sizes are unknown, so is its share.
+  const double to_mean = per_sm == 1 ? 0 : problem.experts ? 0.719 : 0.0601;
+  // Blocks start wherever the previous kernel ends first, so with room to spare they crowd.
+  const double load = std::lerp(per_sm, blocks / device.sm_count, to_mean) *
+                      (resident > 1 && room > resident ? 1.23 : 1);
   // A step is one wgmma with its decoding. An SM has a rate for them, and so has one warpgroup.
   const int span = shape.span(problem.format), slabs = CeilDiv(s.weight_rows, 64);
-  const float steps = CeilDiv(CeilDiv(problem.k, span), s.splits * s.teams) * (span / 16.f) *
-                      (problem.a_is_float16 ? 1.2f : 1);
-  const float step_us = std::max(0.0255f, 0.0165f + shape.tokens * 0.00025f);
-  const float lone_step_us = 0.052f + shape.tokens * 0.00005f;
-  // Blocks start wherever the previous kernel ends first, so with room to spare they crowd.
-  const float crowd = resident + (resident > 1 && room > resident);
-  const float compute_us =
-      steps * waves * Overlapped({crowd * s.teams * slabs * step_us, lone_step_us});
+  const double steps = CeilDiv(CeilDiv(problem.k, span), s.splits * s.teams) * (span / 16.0);
+  const double step_us = std::max(0.0254, 0.0191 + shape.tokens * 2.35e-4);
+  const double lone_step_us = 0.0483 + shape.tokens * 2.72e-5;
+  const double compute_us =
+      steps * (problem.a_is_float16 ? 1.2 : 1) *
+      Overlapped({load * s.teams * slabs * step_us, std::ceil(waves) * lone_step_us});
 
-  const float value_bytes = 1.f / ValuesPerByte(problem.format);
-  const float bytes = WeightBytes(problem, occupancy.experts * problem.n);
-  const float memory_us = bytes / (0.75f * device.dram_gb_per_s * 1000);
-  const float bytes_in_flight = std::min(tiles * s.splits, sms * resident) * s.stages *
-                                s.weight_rows * shape.depth(problem.format) * value_bytes;
-  const float latency_us = 0.79f * bytes / bytes_in_flight;
+  const int depth = shape.depth(problem.format);
+  const double bytes = WeightBytes(problem, occupancy.experts * problem.n);
+  const double bytes_in_flight = std::min(blocks, sms * resident) * s.stages * s.weight_rows *
+                                 depth / ValuesPerByte(problem.format);
+  const double l2_us = tiles * problem.k * std::min(shape.tokens, problem.m) * 1.34e-7;
+  const double laps = waves * steps * s.teams * 16 / depth / s.stages;
+  const double stages_us = Overlapped({compute_us, 1.3 * DramUs(bytes, device),
+                                       0.735 * bytes / bytes_in_flight, l2_us}) +
+                           0.0289 * laps;
 
-  float tile_us = 1.5f + 0.005f * shape.tokens + (s.teams > 1 ? 0.07f : 0);
-  if (s.splits > 1) tile_us += 0.48f + 0.0096f * shape.tokens * slabs * (s.splits - 1) / s.splits;
+  double tile_us = 1.83 + shape.tokens * (0.00429 + 0.00158 * slabs) + (s.teams > 1 ? 0.158 : 0);
+  if (s.splits > 1) tile_us += 0.574 + 0.00683 * shape.tokens * slabs * (s.splits - 1) / s.splits;
   // With room to spare, the next kernel starts beside this one. Groups are listed first.
-  const float launch_us = (room > resident ? 1.25f : 1.5f) + (problem.experts ? 1.5f : 0);
-  return launch_us + Overlapped({compute_us, memory_us, latency_us}) + std::ceil(waves) * tile_us;
+  const double launch_us = (room > resident ? 0.642 : 0.785) + (problem.experts ? 1.58 : 0);
+  return launch_us + stages_us + std::ceil(waves) * tile_us;
 }
 
 // Tile widths: those that give each SM one or two blocks, and whole warpgroups.

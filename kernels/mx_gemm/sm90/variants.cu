@@ -1,11 +1,6 @@
 #include "kernels/mx_gemm/sm90/kernel.cuh"
 #include "kernels/mx_gemm/sm90/variants.h"
 
-template <>
-struct warpkiln::sm90::internal::Bf16Atom<144>
-    : cute::SM90::GMMA::MMA_64x144x16_F32BF16BF16_RS<cute::SM90::GMMA::Major::K,
-                                                     cute::SM90::GMMA::Major::K> {};
-
 namespace warpkiln::mx_gemm {
 
 void AddHopperVariants(std::vector<Variant>& table) {

@@ -107,7 +107,7 @@ void Run(int blocks, int threads, int cluster_size, int shared_bytes,
       threads > kMaxThreads || shared_bytes > kSharedLimit) {
     throw Misuse("the launch is not valid");
   }
-  gridDim = blocks, blockDim = threads;
+  gridDim = blocks, clusterDim = cluster_size, blockDim = threads;
   for (int first = 0; first < blocks; first += cluster_size) {
     Cluster state{first, kernel};
     cluster = &state;

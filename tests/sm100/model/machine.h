@@ -15,7 +15,7 @@
 #include "tests/sm100/model/allocator.h"
 
 inline uint3 threadIdx, blockIdx;
-inline dim3 blockDim, gridDim;
+inline dim3 blockDim, gridDim, clusterDim;
 
 namespace model {
 

@@ -7,6 +7,8 @@
 
 namespace cute {
 inline bool elect_one_sync() { return threadIdx.x % 32 == 7; }  // The ISA does not say which.
+inline uint32_t block_rank_in_cluster() { return blockIdx.x % clusterDim.x; }
+inline dim3 cluster_grid_dims() { return gridDim.x / clusterDim.x; }
 }  // namespace cute
 
 namespace warpkiln::sm90 {
@@ -29,6 +31,7 @@ struct RingPosition {
 
 inline int WarpIndex() { return threadIdx.x / 32; }
 inline int LaneIndex() { return threadIdx.x % 32; }
+inline uint32_t ClusterIndex() { return blockIdx.x / clusterDim.x; }
 inline void PublishBarriers(bool clustered) {
   clustered ? model::SyncCluster() : model::SyncBlock();
 }
