@@ -40,6 +40,7 @@ struct Schedule {
   int splits = 1;            // Blocks that share an output tile, each taking a part of K.
   int pair_m = 1;            // 2 where neighbours along M share each load of b.
   bool streams_b = false;    // b is read about once, so L2 should not keep it.
+  bool leaves_room = false;  // For all blocks of a next kernel like it.
   bool admits_late = false;  // The next kernel starts only as this one ends.
   size_t scratch_bytes = 0;
 

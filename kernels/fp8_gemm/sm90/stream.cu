@@ -19,7 +19,8 @@ void LaunchStream(const Operands& op, const Schedule& schedule, Stream stream) {
       .k_parts = {op.k_blocks, layout.splits},
       .store_vectors = TakesTransposedVectors(op.out, op.n),
       .loads_early = loads_early,
-      .prefetch = {op.b.first, op.n, op.k, layout.splits, int(grid.x)},
+      .prefetch = {op.b.first, op.n, op.k, layout.splits, int(grid.x),
+                   schedule.leaves_room ? WeightPrefetch::kUsualBytes : WeightPrefetch::kGapBytes},
       .op = op,
   };
   const StreamArguments arguments{

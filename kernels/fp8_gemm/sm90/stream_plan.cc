@@ -86,6 +86,9 @@ std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
     while (LayoutOf(shape, problem, schedule).shared_bytes > device.SharedBudget(share)) {
       if (--schedule.stages < std::min(2, steps)) return;
     }
+    schedule.leaves_room = 2 * int64_t{schedule.blocks} <=
+                           BlocksThatFit(shape, LayoutOf(shape, problem, schedule), device) *
+                               UsableSms(splits, device);
     schedule.cost_us = CostUs(shape, problem, device, schedule);
     if (std::ranges::find(schedules, schedule) == schedules.end()) schedules.push_back(schedule);
   };

@@ -21,8 +21,8 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
                               op.a_scale.dtype == DType::kFloat32 && TmaCanAddress(op.a_scale) &&
                               (splits == 1 || op.k_blocks % (4 * splits) == 0);
   const int first_cols = CeilDiv(schedule.blocks / splits, order.band.value() * pair) * kShape.cols;
-  // Where DRAM is the limit, the tensor cores soon catch up with more.
-  const int prefetch_bytes = WeightPrefetch::kUsualBytes * (op.m <= 128 ? 2 : 1);
+  const int prefetch_bytes = op.m <= 128 && !schedule.leaves_room ? WeightPrefetch::kGapBytes
+                                                                  : WeightPrefetch::kUsualBytes;
   const TileArguments arguments{
       {
           .order = order,

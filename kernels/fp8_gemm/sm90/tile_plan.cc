@@ -45,13 +45,16 @@ double StagesUs(TileShape shape, const Problem& problem, const DeviceFacts& devi
          latency;
 }
 
+bool TakesHalfSm(TileShape shape, const Schedule& schedule, const DeviceFacts& device) {
+  return shape.blocks_per_sm() > 1 &&
+         shape.shared_bytes(schedule.stages, schedule.splits) <= device.SharedBudget(2);
+}
+
 float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
              const Schedule& schedule) {
   const int splits = schedule.splits, k_blocks = CeilDiv(problem.k_blocks(), splits);
-  const bool half_sm = shape.blocks_per_sm() > 1 &&
-                       shape.shared_bytes(schedule.stages, splits) <= device.SharedBudget(2);
+  const bool half_sm = TakesHalfSm(shape, schedule, device);
   const bool shares_sm = schedule.blocks > device.sm_count;
-  const bool next_kernel_fits = 2 * schedule.blocks <= device.sm_count * (1 + half_sm);
   const double row_tiles = LikelyRowTiles(shape, problem, schedule.pair_m);
   const double tiles_in_turn =
       splits > 1 ? CeilDiv(schedule.blocks, UsableSms(splits, device) * (1 + half_sm))
@@ -61,10 +64,10 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
 
   double start = 0.896 + 0.472 * (height + width);
   if (half_sm) start += shares_sm ? 0.032 : -0.264;
-  if (!next_kernel_fits) start += 0.421 * height;
+  if (!schedule.leaves_room) start += 0.421 * height;
   if (schedule.admits_late) start += 0.309;
   if (schedule.pair_m > 1) start += CeilDiv(problem.m, shape.rows) % 2 ? 0.486 : -0.112;
-  if (problem.a_is_16bit) start += kQuantizePassUs + (next_kernel_fits ? 0 : 0.0873);
+  if (problem.a_is_16bit) start += kQuantizePassUs + (schedule.leaves_room ? 0 : 0.0873);
 
   const double each_tile = 0.299 + (shares_sm ? 0.635 : 0.525) * height * width +
                            0.0354 * (k_blocks % shape.scale_batch());
@@ -97,15 +100,18 @@ std::vector<Schedule> TileSchedules(TileShape shape, const Problem& problem,
   const auto add = [&](Schedule schedule, int share) {
     schedule.tile_rows = shape.rows;
     schedule.weight_rows = shape.cols;
-    schedule.streams_b = problem.m / UsedExperts(problem) <= (problem.experts ? 32 : 512);
+    // Where the output is the larger, it would push the weights out before all row tiles had them.
+    const int few_rows = problem.experts ? 32 : std::clamp(problem.k / 2, 128, 512);
+    schedule.streams_b = problem.m / UsedExperts(problem) <= few_rows;
     while (shape.shared_bytes(schedule.stages, schedule.splits) > device.SharedBudget(share)) {
       if (--schedule.stages < 2) return;
     }
+    schedule.leaves_room =
+        2 * schedule.blocks <= device.sm_count * (1 + TakesHalfSm(shape, schedule, device));
     // Blocks that are launched on an idle GPU fill one group of SMs after another, so those that
     // share weights are neighbours, and L2 serves them at once. A pair does not depend on that.
     schedule.admits_late = shape.rows == 128 && row_tiles > 1 && !problem.experts &&
-                           schedule.pair_m * schedule.splits == 1 &&
-                           2 * schedule.blocks > device.sm_count;
+                           schedule.pair_m * schedule.splits == 1 && !schedule.leaves_room;
     schedule.cost_us = CostUs(shape, problem, device, schedule);
     if (std::ranges::find(schedules, schedule) == schedules.end()) schedules.push_back(schedule);
   };

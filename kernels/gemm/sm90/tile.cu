@@ -131,6 +131,7 @@ void AddTileVariants(std::vector<Variant>& table) {
   table.push_back(TileVariant<176>());
   table.push_back(TileVariant<144>());
   table.push_back(TileVariant<128>());
+  table.push_back(TileVariant<96>());
   table.push_back(TileVariant<64>());
 #endif
 }

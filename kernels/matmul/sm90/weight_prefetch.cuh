@@ -13,8 +13,10 @@ namespace warpkiln {
 
 class WeightPrefetch {
  public:
-  // About what DRAM delivers in the gap. More holds up the first loads that are really needed.
-  static constexpr int kUsualBytes = 2'000'000;
+  // A kernel that starts as the previous one ends can ask for all that DRAM delivers in the gap.
+  // One that starts beside it competes with its loads, and one that DRAM does not limit gains
+  // little.
+  static constexpr int kUsualBytes = 2'000'000, kGapBytes = 4'000'000;
 
   WeightPrefetch() = default;
 

@@ -205,7 +205,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
     PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.problem.k / kMxBlockSize);
   }
   if (p.early_bytes && cute::elect_one_sync()) {
-    const Matrix b = op.b[tile.expert];
+    const Matrix& b = op.b.first;
 #pragma unroll 1
     for (int col = index; col < cols; col += layout.warps) {
       PrefetchBytes(static_cast<char*>(b.data) + b.Offset(first_col + col, 0), p.early_bytes);
@@ -253,12 +253,10 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   }
 }
 
-// DRAM would idle while one dense product ends and the next starts. Half as much, or half as much
-// again, changes the time by under 1%.
+// DRAM would idle while one dense product ends and the next starts. A third more or less changes
+// the time by under 1%. Groups only lose by a prefetch.
 uint32_t EarlyBytes(const Problem& problem) {
-  return std::min(problem.experts ? 0 : 3'000'000 / problem.n,
-                  problem.k / 2) /
-         16 * 16;
+  return problem.experts ? 0 : std::min(3'000'000 / problem.n, problem.k / 2) / 16 * 16;
 }
 
 template <int kTokens, int kRows>
