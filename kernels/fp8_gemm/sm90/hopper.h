@@ -17,7 +17,7 @@ inline const char* HopperRefusal(const Problem& problem, const DeviceFacts& devi
 // method.
 
 // What a separate kernel that quantises `a` adds. Larger inputs cost more, but the same for all.
-inline constexpr double kQuantizePassUs = 1.14;
+inline constexpr double kQuantizePassUs = 1.34;
 
 // How sharply the greatest of a kernel's limits decides its time.
 inline constexpr double kOverlap = 3;

@@ -32,29 +32,30 @@ float CostUs(StreamShape shape, const Problem& problem, const DeviceFacts& devic
   const int quantized = shape.quantizes ? layout.token_rows : 0;
 
   // Each further tile of tokens reads the weights again, partly from L2.
-  const double passes = 1 + 0.239 * (CeilDiv(problem.m, shape.tokens) - 1);
-  const double memory = 1.1 * DramUs(passes * problem.n * problem.k, device);
+  const double passes = 1 + 0.243 * (CeilDiv(problem.m, shape.tokens) - 1);
+  const double memory = 1.12 * DramUs(passes * problem.n * problem.k, device);
   const double arithmetic =
-      slices * (layout.consumer_warps / 4 * (0.077 + 5.99e-4 * shape.tokens) + 0.00732 * quantized);
-  const double one_warp =
-      stages_in_turn *
-      (0.125 + shape.depth * (0.0226 + 0.00189 * shape.tokens) + (shape.quantizes ? 0.192 : 0));
+      slices *
+      (layout.consumer_warps / 4 * (0.0741 + 7.52e-4 * shape.tokens) + 0.00736 * quantized);
+  const double one_warp = stages_in_turn * (0.131 + shape.depth * (0.0234 + 0.0016 * shape.tokens) +
+                                            (shape.quantizes ? 0.198 : 0));
   const double into_one_sm =
-      slices * (schedule.weight_rows + layout.token_rows + quantized) * 1.22e-3;
+      slices * (schedule.weight_rows + layout.token_rows + quantized) * 1.26e-3;
   const double laps = stages_in_turn / schedule.stages;
-  const double latency = laps * (shape.quantizes ? 0.358 : 0.233);
+  const double latency = laps * (shape.quantizes ? 0.672 : 0.589);
   const double stages = Overlapped({memory, arithmetic, one_warp, into_one_sm, latency}, kOverlap) +
-                        0.0823 * laps + (k_blocks % shape.depth ? 0.155 : 0);
+                        0.031 * laps + (k_blocks % shape.depth ? 0.113 : 0);
 
   // The share of the next kernel's blocks that find no room beside this one's.
   const double late = std::clamp(2 - double(fit) * sms / schedule.blocks, 0.0, 1.0);
-  double start = 1.03 + 0.0209 * layout.consumer_warps + 1.55 * (turns - 1);
-  if (shape.quantizes) start += 0.0858 + 0.0054 * quantized * shape.depth;
-  start +=
-      problem.a_is_16bit && !shape.quantizes ? kQuantizePassUs + 0.399 + 0.2 * late : 0.894 * late;
+  double start = 1.06 + 0.0116 * layout.consumer_warps + 1.61 * (turns - 1);
+  if (problem.m > shape.tokens) start += 0.00542 * shape.tokens;
+  if (shape.quantizes) start += 0.0698 + 0.00868 * quantized * shape.depth;
+  start += problem.a_is_16bit && !shape.quantizes ? kQuantizePassUs + 0.176 + 0.0862 * late
+                                                  : 0.677 * late;
   const double outputs = double(blocks_per_sm) * schedule.weight_rows * shape.tokens;
-  const double finish = schedule.splits > 1 ? 0.199 + 0.0413 * schedule.splits + 1.62e-4 * outputs
-                                            : 0.979e-4 * outputs;
+  const double finish = schedule.splits > 1 ? 0.173 + 0.0536 * schedule.splits + 1.38e-4 * outputs
+                                            : 0.771e-4 * outputs;
   return start + stages + finish;
 }
 

@@ -7,12 +7,20 @@
 namespace warpkiln::fp8_gemm {
 namespace {
 
+int BandRows(TileShape shape, const Operands& op, const Schedule& schedule) {
+  // Small groups share nothing, so each reads its weights in one run.
+  if (op.row_tiles.list) return schedule.streams_b ? shape.rows : 2048;
+  // One wave reads the same from DRAM in any order. L2 has least to send if the 16 or so blocks in
+  // a group of SMs form a square.
+  const int64_t tiles = int64_t{CeilDiv(op.m, shape.rows)} * CeilDiv(op.n, shape.cols);
+  return schedule.admits_late && tiles <= schedule.blocks ? 4 * shape.rows : 2048;
+}
+
 template <TileShape kShape>
 void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
-  // Small groups share nothing, so each reads its weights in one run.
-  const int band_rows = op.row_tiles.list && schedule.streams_b ? kShape.rows : 2048;
   const int pair = schedule.pair_m, splits = schedule.splits;
-  const TileOrder order(op.row_tiles, CeilDiv(op.n, kShape.cols), pair, band_rows);
+  const TileOrder order(op.row_tiles, CeilDiv(op.n, kShape.cols), pair,
+                        BandRows(kShape, op, schedule));
   const int a_rows = std::min(kShape.rows, op.max_group_rows);
   const bool store_by_tma = SizeOf(op.out.dtype) == 2 && TmaCanStore(op.out, op.n);
   // Every block asks for the same few lines, row by row, which only a long product makes up for. A

@@ -22,27 +22,34 @@ double StagesUs(TileShape shape, const Problem& problem, const DeviceFacts& devi
   const double width = shape.cols / 128.0, experts = UsedExperts(problem);
 
   // Some of a group's further tiles miss its weights in L2.
-  const double passes = problem.experts ? experts + 0.0894 * (row_tiles - experts) : 1;
+  const double passes = problem.experts ? experts + 0.0941 * (row_tiles - experts) : 1;
   const double bytes =
-      passes * problem.n * problem.k + problem.m * (0.21 * problem.k + 0.0765 * problem.n);
+      passes * problem.n * problem.k + problem.m * (0.203 * problem.k + 0.0793 * problem.n);
 
   // Idle SMs in the last wave leave power, and so a higher clock, to the others.
   const double waves = std::lerp(std::ceil(tiles / UsableSms(schedule.splits, device)),
-                                 tiles / device.sm_count, 0.164);
+                                 tiles / device.sm_count, 0.149);
   // A warpgroup with no rows skips its products.
   const bool both = shape.rows == 128 && problem.m > (problem.experts ? 32 * experts : 64);
   const double busy = problem.experts ? 1 : CeilDiv(problem.m, 64) / (2 * row_tiles);
   const double tensor_cores =
-      waves * k_blocks * (both ? 2 - 0.87 * (1 - busy) : 1) * (0.0424 + 0.0861 * width);
-  const double one_warp = stages_in_turn * (0.147 * width + (shape.overlaps() ? 0 : 0.0341));
+      waves * k_blocks * (both ? 2 - 1.03 * (1 - busy) : 1) * (0.0437 + 0.0837 * width);
+  const double one_warp = stages_in_turn * (0.151 * width + (shape.overlaps() ? 0 : 0.0319));
 
-  const double a_rows =
-      problem.experts ? std::min(shape.rows, problem.max_group_rows) : problem.m / row_tiles;
-  const double l2 = tiles * k_blocks * (0.152 * a_rows + shape.cols / schedule.pair_m) *
-                    (schedule.admits_late ? 0.378e-5 : 1.26e-5);
-  const double latency = 0.481 * stages_in_turn / schedule.stages;
-  return Overlapped({0.919 * DramUs(bytes, device), tensor_cores, one_warp, l2}, kOverlap) +
-         latency;
+  // L2 serves neighbouring SMs at once. They take few row tiles, or if in order, few column tiles.
+  const double a_rows = problem.experts ? std::min(shape.rows, problem.max_group_rows)
+                                        : problem.m / row_tiles * std::min(row_tiles, 4.0);
+  const double l2_rows =
+      schedule.admits_late ? 0.328 * shape.cols : 0.11 * a_rows + shape.cols / schedule.pair_m;
+  const double l2 = tiles * k_blocks * l2_rows * 1.2e-5;
+  const double us =
+      Overlapped({0.902 * DramUs(bytes, device), tensor_cores, one_warp, l2}, kOverlap) +
+      0.476 * stages_in_turn / schedule.stages;
+
+  // It takes every SM to keep DRAM busy.
+  const double idle = std::max(0.0, 1 - double(schedule.blocks) / device.sm_count);
+  const double weights_us = DramUs(double(problem.n) * problem.k, device) * (1.05 + 0.536 * idle);
+  return problem.experts ? us : std::max(us, weights_us);
 }
 
 bool TakesHalfSm(TileShape shape, const Schedule& schedule, const DeviceFacts& device) {
@@ -62,19 +69,19 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
   const double height = std::min(shape.rows, problem.max_group_rows) / 128.0;
   const double width = shape.cols / 128.0;
 
-  double start = 0.896 + 0.472 * (height + width);
-  if (half_sm) start += shares_sm ? 0.032 : -0.264;
-  if (!schedule.leaves_room) start += 0.421 * height;
-  if (schedule.admits_late) start += 0.309;
-  if (schedule.pair_m > 1) start += CeilDiv(problem.m, shape.rows) % 2 ? 0.486 : -0.112;
-  if (problem.a_is_16bit) start += kQuantizePassUs + (schedule.leaves_room ? 0 : 0.0873);
+  double start = 0.558 + 0.53 * (height + width) + (k_blocks < schedule.stages ? 0.275 : 0);
+  if (half_sm) start -= shares_sm ? 0.12 : 0.25;
+  if (!schedule.leaves_room) start += 0.369 * height;
+  if (schedule.admits_late) start += 0.681;
+  if (schedule.pair_m > 1) start += CeilDiv(problem.m, shape.rows) % 2 ? 0.479 : 0.111;
+  if (problem.a_is_16bit) start += kQuantizePassUs;
 
-  const double each_tile = 0.299 + (shares_sm ? 0.635 : 0.525) * height * width +
-                           0.0354 * (k_blocks % shape.scale_batch());
+  const double each_tile = 0.288 + (shares_sm ? 0.676 : 0.562) * height * width +
+                           0.0279 * (k_blocks % shape.scale_batch());
   double split = 0;
   if (splits > 1) {
-    split = 0.31 + 0.0432 * splits + 1.79 * shape.rows / 128 * width * (splits - 1) / splits;
-    if (shares_sm && splits > 2) split += 0.326;
+    split = 0.455 + 0.0575 * splits + 1.59 * shape.rows / 128 * width * (splits - 1) / splits;
+    if (shares_sm && splits > 2) split += 0.524;
   }
   return start + StagesUs(shape, problem, device, schedule, row_tiles, tiles_in_turn * k_blocks) +
          tiles_in_turn * each_tile + split;
