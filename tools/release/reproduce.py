@@ -37,6 +37,8 @@ def _build(
 
 def reproduce(targets: Sequence[str], options: Sequence[str]) -> list[str]:
     """Returns a report, or raises ValueError if the copy misses the cache or gives other bytes."""
+    # Bazel does not redo, and so does not share, a compilation whose unused headers have changed.
+    Workspace().bazel("clean")
     expected, _, _ = _build(Workspace(), targets, options)
     with tempfile.TemporaryDirectory(prefix="warpkiln-") as folder:
         _copy_sources(Path(folder))
