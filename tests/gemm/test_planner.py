@@ -45,3 +45,8 @@ def test_every_size_has_a_hopper_kernel(device):
         m, n, k = (int(2 ** rng.uniform(0, 13)) for _ in range(3))
         batch = rng.choice([(), (), (7,)])
         assert choice(m, n, k, rng.random() < 0.5, device, batch).startswith("sm90")
+
+
+def test_weights_along_n_get_no_narrow_tile_that_splits_a_box():
+    for m, n, k in ((512, 2880, 2880), (4096, 576, 7168)):
+        assert not choice(m, n, k, False).startswith(("sm90_tile_128x96:", "sm90_tile_128x144:"))

@@ -74,6 +74,8 @@ float CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
   if (!schedule.leaves_room) start += 0.369 * height;
   if (schedule.admits_late) start += 0.681;
   if (schedule.pair_m > 1) start += CeilDiv(problem.m, shape.rows) % 2 ? 0.479 : 0.111;
+  // With few rows and a short K, a streaming kernel is done before the slower start pays off.
+  if (!problem.experts && problem.m <= 16 && problem.k_blocks() <= 24) start += 0.3;
   if (problem.a_is_16bit) start += kQuantizePassUs;
 
   const double each_tile = 0.288 + (shares_sm ? 0.676 : 0.562) * height * width +

@@ -26,8 +26,10 @@ float TileCost(const Problem& problem, const DeviceFacts& device, const Schedule
   const int cols = schedule.tile_cols, steps = CeilDiv(problem.k, kStep);
   const double tiles = TileCount(problem, cols, schedule.pair_m), width = cols / 256.0;
   const double turns = std::ceil(tiles / schedule.blocks), mean_turns = tiles / device.sm_count;
+  // Weights along N come in whole boxes, and then a narrower tile is no quicker.
+  const double paid_width = WeightBytes(cols, problem.b_is_kn) / (256.0 * kRowBytes);
   // Idle SMs in the last turn leave power, and so a higher clock, to the others.
-  const double products = std::lerp(turns, mean_turns, 0.317) * steps * (0.03 + 0.668 * width);
+  const double products = std::lerp(turns, mean_turns, 0.317) * steps * (0.03 + 0.668 * paid_width);
   // Boxes along N that do not start at a multiple of their width straddle L2's lines.
   const double b_lines = WeightBytes(cols, problem.b_is_kn) / kRowBytes *
                          (problem.b_is_kn && cols % kBoxCols ? 2.55 : 1) / schedule.pair_m;
