@@ -9,7 +9,7 @@ import torch
 from warpkiln._cli import main
 from warpkiln.bench import _planner, _report
 from warpkiln.bench._suite import Result
-from warpkiln.bench._timing import Replay
+from warpkiln.bench._timing import Replay, reason
 
 RESULTS = [
     Result("op", "small", "1x2", 8_000_000, 0, ["k"], {"warpkiln": 4, "slow": 20, "quick": 16}),
@@ -23,6 +23,11 @@ def test_table_compares_with_the_best_peer():
     assert "1x2 4.0 2.00 - 16.0 4.00 quick k" in lines
     assert "geometric mean 1.500x over 2 cases, from 0.56x to 4.00x" in lines
     assert "without quick: not installed" in lines
+
+
+def test_a_peers_refusal_names_no_folder():
+    error = RuntimeError("at /home/a/site-packages/peer/ops.cuh:9: bad heads/groups/dim\nand more")
+    assert reason(error) == "RuntimeError: at ops.cuh:9: bad heads/groups/dim"
 
 
 def test_json_and_plot(tmp_path):

@@ -1,5 +1,6 @@
 """Times a trial's contestants side by side."""
 
+import re
 import statistics
 import time
 from collections.abc import Collection, Sequence
@@ -78,6 +79,12 @@ def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Replay:
     return Replay(call, trial.ring)
 
 
+def reason(error: Exception) -> str:
+    """One line. Reports get published, so a path is cut down to its file's name."""
+    line = f"{type(error).__name__}: {error}".splitlines()[0]
+    return re.sub(r"(?<![\w/])/(?:[\w.-]+/)+", "", line)[:200]
+
+
 def measure(
     suite: str, case: Case, peers: Collection[str] | None, host_times: bool, kernel: str = ""
 ) -> Result:
@@ -98,7 +105,7 @@ def measure(
         except Exception as error:  # Peers refuse a case with any kind of exception.
             if library == OURS:
                 raise
-            result.absent[name] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            result.absent[name] = reason(error)
 
     # Clocks sag under load, so the contestants take turns, in a rotating order.
     times: dict[str, list[float]] = {name: [] for name in replays}
