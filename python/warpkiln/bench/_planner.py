@@ -1,7 +1,8 @@
 """How far a planner's choice is from our best schedule, on seeded random shapes.
 
 `python -m warpkiln.bench._planner OP` prints a line of JSON for each shape, with each schedule's
-cost and time, from which the cost models can be fitted; then the mean loss, and each variant's wins.
+cost and time, from which the cost models can be fitted; then the mean loss, and the variants'
+wins.
 """
 
 import argparse

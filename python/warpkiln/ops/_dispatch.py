@@ -27,7 +27,8 @@ def define_op(
         if not binding(*args):
             if "kernel" in names and (kernel := args[names.index("kernel")]) is not None:
                 raise ValueError(
-                    f"kernel {kernel!r} cannot serve this call: {names[0]} is on cpu, expected a GPU"
+                    f"kernel {kernel!r} cannot serve this call: "
+                    f"{names[0]} is on cpu, expected a GPU"
                 )
             with torch.no_grad():
                 on_cpu(*args)
