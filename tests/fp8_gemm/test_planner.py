@@ -26,7 +26,7 @@ def choice(problem, device=H100, **options):
 
 
 def test_each_family_takes_its_own_ground():
-    assert choice(problem(1, 4096, 7168)).startswith("sm90_stream")
+    assert choice(problem(1, 2112, 7168)).startswith("sm90_stream")
     assert "quantizing" in choice(problem(1, 4096, 7168, torch.bfloat16))
     assert "quantizing" not in choice(problem(4096, 4096, 7168, torch.bfloat16))
     assert choice(problem(4096, 4096, 7168)).startswith("sm90_tile")
