@@ -91,6 +91,15 @@ def test_it_multiplies_into_tensor_memory(arch, kernel):
 
 @for_each(ARCHS)
 @for_each_kernel
+def test_a_step_along_a_row_leaves_the_descriptors_high_word_alone(arch, kernel):
+    # With 64-bit additions here, two runs of ptxas give different bytes.
+    uses = re.findall(r".*\b0x40004040\b.*", code_of(arch, *kernel))
+    assert uses
+    assert not [use for use in uses if "ADD" in use]
+
+
+@for_each(ARCHS)
+@for_each_kernel
 def test_it_allocates_between_its_neighbours_in_the_stream(arch, kernel):
     code = code_of(arch, *kernel)
     assert_in_order(code, "ACQBULK", ALLOCATE, RELINQUISH, "BAR.SYNC", "PREEXIT", FREE)

@@ -12,27 +12,27 @@ class SharedMatrix {
   // Rows of 128 bytes as TMA swizzles them, from a multiple of 1024 bytes on.
   static constexpr SharedMatrix Swizzled(uint32_t address) {
     // Swizzled rows have no leading offset, and the ISA takes its field to be 1.
-    return SharedMatrix(Encode(address, 8 * 128) | uint64_t{1} << 16 | uint64_t{2} << 61);
+    return {Start(address) | 1 << 16, Layout(8 * 128) | 2 << 29};
   }
 
   // 32 rows of 16 bytes: the scales of 128 rows, in the order of ScaleRowAt.
   static constexpr SharedMatrix Scales(uint32_t address) {
-    return SharedMatrix(Encode(address, 8 * 16));
+    return {Start(address), Layout(8 * 16)};
   }
 
   // Part `step` of the four that a row has. One product takes 32 bytes of it.
-  constexpr SharedMatrix Step(int step) const { return SharedMatrix(bits_ + step * (32 >> 4)); }
+  constexpr SharedMatrix Step(int step) const { return {low_ + step * (32 >> 4), high_}; }
 
-  constexpr uint64_t bits() const { return bits_; }
+  constexpr uint64_t bits() const { return uint64_t{high_} << 32 | low_; }
 
  private:
-  constexpr explicit SharedMatrix(uint64_t bits) : bits_(bits) {}
+  constexpr SharedMatrix(uint32_t low, uint32_t high) : low_(low), high_(high) {}
 
-  static constexpr uint64_t Encode(uint32_t address, uint64_t group_bytes) {
-    return (address & 0x3ffff) >> 4 | group_bytes >> 4 << 32 | uint64_t{1} << 46;
-  }
+  static constexpr uint32_t Start(uint32_t address) { return (address & 0x3ffff) >> 4; }
+  static constexpr uint32_t Layout(uint32_t group_bytes) { return group_bytes >> 4 | 1 << 14; }
 
-  uint64_t bits_;
+  // Two words, because ptxas 13.0 gives 64-bit steps other registers from one run to the next.
+  uint32_t low_, high_;
 };
 
 // The row whose four e8m0 scales are word `position` of 128 in shared memory. The copy to tensor
