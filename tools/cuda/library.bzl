@@ -6,6 +6,7 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//tools:abi.bzl", "abi_opts")
 load("//tools:flags.bzl", "FlagInfo")
 load("//tools:vendors.bzl", "if_cuda")
+load("//tools/headers:prune.bzl", "PRUNE_ATTRS", "included_headers", "split_headers")
 load(":archs.bzl", "ARCHS", "checked_archs")
 load(":toolkit.bzl", "CudaToolkitInfo", "require_cuda")
 
@@ -33,21 +34,25 @@ def _archs(ctx):
         require_cuda(toolkit, ctx.attr.min_cuda, ctx.label, remedy)
     return archs
 
-def _gencodes(archs, ptx):
+def _gencodes(ctx, archs):
     flags = ["-gencode=arch=%s,code=%s" % (arch.replace("sm", "compute"), arch) for arch in archs]
-    if ptx:
+    if ctx.attr.ptx and archs[0] == "sm_90a" and ctx.label.repo_name == Label(":library.bzl").repo_name:
+        # Our portable sources use nothing that the suffix adds, so one run of cicc serves both.
+        flags[0] = "-gencode=arch=compute_90,code=[sm_90a,compute_90]"
+    elif ctx.attr.ptx:
         # PTX with a suffix would not run on later chips.
         flags.append("-gencode=arch={0},code={0}".format(archs[0].replace("sm", "compute").rstrip("af")))
     return flags
 
-def _compile(ctx, src, archs, context, cc_toolchain, features):
+def _compile(ctx, src, archs, context, headers, cc_toolchain, features):
     toolkit = ctx.attr.toolkit[CudaToolkitInfo]
     name = src.short_path.removeprefix("../%s/" % ctx.label.repo_name).removeprefix(ctx.label.package + "/")
     obj = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, name))
+    included = included_headers(ctx, src, headers, "_objs/%s/%s.headers" % (ctx.label.name, name))
 
     args = ctx.actions.args()
     args.add_all(["-c", src, "-o", obj, "--frandom-seed=" + obj.short_path])
-    args.add_all(toolkit.copts + _NVCC_OPTS + _gencodes(archs, ctx.attr.ptx))
+    args.add_all(toolkit.copts + _NVCC_OPTS + _gencodes(ctx, archs))
 
     # nvcc would hash the source's absolute path into the names of CUTLASS's device constants.
     args.add_all(["-Xcudafe", "-Xcicc"], format_each = "%s=--orig_src_path_name=" + src.short_path)
@@ -62,6 +67,7 @@ def _compile(ctx, src, archs, context, cc_toolchain, features):
         args.add("-DNDEBUG")  # An assert in a main loop makes ptxas serialise its wgmma.
     args.add_all(context.defines, format_each = "-D%s")
     args.add_all(ctx.attr.local_defines, format_each = "-D%s")
+    args.add_all(included.opts)
     args.add_all(depset(transitive = [context.quote_includes, context.includes]), before_each = "-I")
     args.add_all(depset(transitive = [context.system_includes, context.external_includes]), before_each = "-isystem")
     args.add_all(ctx.attr.copts + ctx.attr._nvcc_opt[FlagInfo].value)
@@ -69,7 +75,7 @@ def _compile(ctx, src, archs, context, cc_toolchain, features):
     ctx.actions.run(
         executable = toolkit.nvcc,
         arguments = [args],
-        inputs = depset([src], transitive = [context.headers, toolkit.files, cc_toolchain.all_files]),
+        inputs = depset([src], transitive = [included.files, toolkit.files, cc_toolchain.all_files]),
         outputs = [obj],
         # The pinned gcc needs no PATH, but another repository's toolchain may.
         env = {"PATH": "/usr/bin:/bin"},
@@ -100,11 +106,9 @@ def _cuda_library_impl(ctx):
         compilation_contexts = [dep.compilation_context for dep in deps],
         **common
     )
-    objects = depset([
-        _compile(ctx, src, archs, context, cc_toolchain, features)
-        for src in ctx.files.srcs
-        if archs and src.extension == "cu"
-    ])
+    srcs = [src for src in ctx.files.srcs if archs and src.extension == "cu"]
+    headers = split_headers(ctx, context) if srcs else None
+    objects = depset([_compile(ctx, src, archs, context, headers, cc_toolchain, features) for src in srcs])
     linking_context, _ = cc_common.create_linking_context_from_compilation_outputs(
         compilation_outputs = cc_common.create_compilation_outputs(objects = objects, pic_objects = objects),
         linking_contexts = [dep.linking_context for dep in deps],
@@ -130,7 +134,7 @@ _cuda_library = rule(
         "toolkit": attr.label(providers = [CudaToolkitInfo]),
         "_build_config": attr.label(default = "//kernels:build_config"),
         "_nvcc_opt": attr.label(default = "//kernels:nvcc_opt"),
-    },
+    } | PRUNE_ATTRS,
     fragments = ["cpp"],
     provides = [CcInfo],
     toolchains = use_cc_toolchain(),

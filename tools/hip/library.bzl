@@ -7,7 +7,8 @@ load("//tools:abi.bzl", "abi_opts")
 load("//tools:flags.bzl", "FlagInfo")
 load("//tools:vendors.bzl", "if_hip")
 load("//tools/cuda:archs.bzl", "HIP_ARCHS", "checked_archs")
-load(":clang.bzl", "run_clang", "source_flags", "source_inputs")
+load("//tools/headers:prune.bzl", "PRUNE_ATTRS", "included_headers", "split_headers")
+load(":clang.bzl", "run_clang", "source_flags")
 load(":toolkit.bzl", "HipToolkitInfo")
 
 HipInfo = provider(
@@ -21,15 +22,9 @@ HipInfo = provider(
     },
 )
 
-_HIP_OPTS = [
-    "-xhip",
-    "-O3",
-    "-nogpuinc",
-    "-nogpulib",
-    "-Wall",
-    "-include",
-    "kernels/device/amd/dialect.cuh",
-]
+_HIP_OPTS = ["-xhip", "-O3", "-nogpuinc", "-nogpulib", "-Wall"]
+
+_DIALECT = "kernels/device/amd/dialect.cuh"
 
 # In this mode the host code registers nothing with a HIP runtime, and so links without one.
 _HOST_OPTS = ["--offload-host-only", "--offload-new-driver", "-fgpu-rdc", "-c"]
@@ -59,9 +54,12 @@ def code_objects_symbol(repository, package, name):
     path = "/".join([repository.lstrip("@"), package, name])
     return "warpkiln_code" + "".join([c if c.isalnum() else "_" for c in path.elems()])
 
-def _declare(ctx, src, suffix):
+def _output_name(ctx, src, suffix):
     name = src.short_path.removeprefix("../%s/" % ctx.label.repo_name).removeprefix(ctx.label.package + "/")
-    return ctx.actions.declare_file("_objs/%s/%s.%s" % (ctx.label.name, name, suffix))
+    return "_objs/%s/%s.%s" % (ctx.label.name, name, suffix)
+
+def _declare(ctx, src, suffix):
+    return ctx.actions.declare_file(_output_name(ctx, src, suffix))
 
 def _embed(ctx, toolkit, symbol, code_objects):
     table = ctx.actions.declare_file("_objs/%s/code_objects.s" % ctx.label.name)
@@ -83,11 +81,13 @@ def _compile(ctx, srcs, archs, context, copts):
     symbol = code_objects_symbol(ctx.label.repo_name, ctx.label.package, ctx.label.name)
     common = [source_flags(ctx, context), "-DWARPKILN_CODE_OBJECTS=" + symbol] + _HIP_OPTS + copts
     objects, assembly, code_objects = [], [], {}
+    headers = split_headers(ctx, context)
     for src in srcs:
-        inputs = source_inputs(ctx, src, context)
+        included = included_headers(ctx, src, headers, _output_name(ctx, src, "headers"), forced = [_DIALECT])
+        inputs = depset([src], transitive = [included.files, find_cc_toolchain(ctx).all_files])
 
         # The default id would hash the source's absolute path.
-        source = common + ["-cuid=%s:%s" % (ctx.label.name, src.short_path), src.path]
+        source = included.opts + common + ["-cuid=%s:%s" % (ctx.label.name, src.short_path), src.path]
         for arch in archs:
             # By way of assembly, so that tests read the very code that ships.
             text, code = _declare(ctx, src, arch + ".s"), _declare(ctx, src, arch + ".hsaco")
@@ -157,7 +157,7 @@ _hip_library = rule(
         "srcs": attr.label_list(allow_files = [".cu", ".cuh", ".h"]),
         "toolkit": attr.label(providers = [HipToolkitInfo]),
         "_build_config": attr.label(default = "//kernels:build_config"),
-    },
+    } | PRUNE_ATTRS,
     fragments = ["cpp"],
     provides = [CcInfo],
     toolchains = use_cc_toolchain(),

@@ -42,6 +42,7 @@ def cuda_analysis_test(archs, fast = False, toolkit = "//third_party/cuda:pinned
 
 ada_test = cuda_analysis_test(["sm_80", "sm_89"])
 ampere_test = cuda_analysis_test(["sm_80"])
+blackwell_test = cuda_analysis_test(["sm_100f"])
 cxxopt_test = cuda_analysis_test(["sm_90a"], cxxopt = ["-D_GLIBCXX_USE_CXX11_ABI=0", "-Wshadow", "-isystem", "libcxx"])
 cuda12_test = cuda_analysis_test(["sm_90a"], cuda = "12.9")
 fast_test = cuda_analysis_test(["sm_90a"], fast = True)

@@ -47,6 +47,8 @@ def _traced_commands_impl(ctx):
     for command in depset(transitive = [t[_CommandsInfo].commands for t in ctx.attr.targets]).to_list():
         action = command.action
         entry = {"argv": action.argv, "env": action.env, "mnemonic": action.mnemonic}
+        if action.mnemonic in ("CudaCompile", "HipCompile"):
+            entry["own_inputs"] = [f.path for f in action.inputs.to_list() if not f.owner.repo_name]
         kind = "%s-%s" % (action.mnemonic, action.argv[0].rpartition("/")[2])
         if kind not in logs:
             logs[kind] = _trace(ctx, command, kind)

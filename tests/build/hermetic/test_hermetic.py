@@ -16,6 +16,7 @@ from tests.build.helpers import data
 COMMANDS = json.loads(Path(data("COMMANDS")).read_text())
 TRACED = [command for command in COMMANDS if "log" in command]
 
+PINNED_PROGRAMS = re.compile(r"external/|bazel-out/.*/tools/headers/prune$")
 # nvcc runs its steps through the shell, and any program needs the C library's run-time files.
 HOST_PROGRAMS = re.compile(r"(/usr)?/bin/(sh|rm)")
 HOST_FILES = re.compile(
@@ -29,12 +30,12 @@ each_trace = pytest.mark.parametrize("command", TRACED, ids=lambda command: comm
 
 def test_every_kind_of_step_is_traced():
     kinds = {command["mnemonic"] for command in TRACED}
-    assert kinds >= {"CppArchive", "CppCompile", "CppLink", "CudaCompile", "Wheel"}
+    assert kinds >= {"CppArchive", "CppCompile", "CppLink", "CudaCompile", "PruneHeaders", "Wheel"}
 
 
 def test_every_command_runs_a_pinned_program_and_names_no_absolute_path():
     for command in COMMANDS:
-        assert command["argv"][0].startswith("external/")
+        assert PINNED_PROGRAMS.match(command["argv"][0])
         absolute = [word for word in command["argv"] if re.search(r"(^|^-[BIL]|[=,@])/", word)]
         assert not absolute
         for name, value in command["env"].items():
@@ -51,11 +52,20 @@ def test_kernels_are_compiled_once_for_all_pythons():
     assert all("binding" in argv[argv.index("-c") + 1] for argv in per_python)
 
 
+def test_a_kernel_sees_our_headers_only_through_its_pruned_folder():
+    kernels = [command["own_inputs"] for command in COMMANDS if "own_inputs" in command]
+    assert kernels
+    for inputs in kernels:
+        assert sorted(Path(path).suffix for path in inputs) == [".cu", ".headers"]
+
+
 @each_trace
 def test_it_runs_no_program_of_the_host(command):
     programs = re.findall(r'execve\("(.*?)"', Path(command["log"]).read_text())
     assert command["argv"][0] in programs
-    assert not [p for p in programs if "external/" not in p and not HOST_PROGRAMS.fullmatch(p)]
+    assert not [
+        p for p in programs if not (PINNED_PROGRAMS.search(p) or HOST_PROGRAMS.fullmatch(p))
+    ]
 
 
 @each_trace
@@ -65,4 +75,5 @@ def test_it_reads_only_what_it_declares(command):
     read = {path for flags, path in opens if "O_DIRECTORY" not in flags} - written
     declared = tuple(f"/{path}" for path in command["inputs"])
     assert any(path.endswith(declared) for path in read)
-    assert not {p for p in read if not p.endswith(declared) and not HOST_FILES.fullmatch(p)}
+    undeclared = {p for p in read if not re.sub(r"(?<=\.headers)/.*", "", p).endswith(declared)}
+    assert not {p for p in undeclared if not HOST_FILES.fullmatch(p)}
