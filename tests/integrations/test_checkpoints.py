@@ -205,6 +205,20 @@ def test_other_dtypes_and_options(dtype, written):
     assert_layers_agree(model, exact, FP8_BOUND)
 
 
+@pytest.mark.parametrize("case", ["experts, fp8", "gpt-oss"])
+def test_casts_and_partial_loads_cannot_spoil_codes_or_scales(case, written):
+    model = copy.deepcopy(from_pretrained(written(case)[0]))
+    state = {key: value.clone() for key, value in model.state_dict().items()}
+    kept = [key for key, value in state.items() if value.element_size() == 1 or "scale" in key]
+    model.to(torch.float16, memory_format=torch.channels_last).type(torch.float32).bfloat16()
+    for key in kept:
+        assert_same_bits(model.state_dict()[key], state[key])
+        assert model.state_dict()[key].is_contiguous()
+        with pytest.raises(ValueError, match=f"expected it beside {key}"):
+            model.load_state_dict({key: state[key]}, strict=False)
+    assert logits(model).dtype == torch.bfloat16
+
+
 def test_a_copy_has_its_own_weights(written):
     model = from_pretrained(written("gpt-oss")[0])
     expected = logits(model)
@@ -268,9 +282,7 @@ def test_refuses_before_it_changes_anything():
     wrapped = layer(block_size=(128, 128))
     wrapped.forward = lambda x: x
     for bad, message in [
-        (layer(), r"1.weight is torch.float8_e4m3fn \(256, 256\) with torch.float32 scales \(\)"),
         (layer(block_size=(130, 128)), "expected FP8 in blocks of 128 x 128"),
-        (layer(block_size=(128, 128), activation_scheme="static"), "dynamic activation scales"),
         (wrapped, "1 has a forward from another library"),
     ]:
         model = torch.nn.Sequential(layer(block_size=(128, 128)), bad)

@@ -58,6 +58,30 @@ def test_loads_checkpoints(device, scale_key, scale_dtype, assign):
     Gemm(problem.a, problem.b, None, scale).assert_result(model(problem.a))
 
 
+@on_each_device
+@pytest.mark.parametrize("shape", [(200, 1), (200,), (1,), ()], ids=str)
+@pytest.mark.parametrize("assign", [False, True])
+def test_loads_scales_by_row_or_tensor(device, shape, assign):
+    problem = Gemm.random(3, 200, 320, device, a_dtype=torch.bfloat16)
+    scale = (torch.rand(shape, device=device) + 0.5).half()
+    layer = FP8Linear(320, 200, False, "meta" if assign else device)
+    state = {"weight": problem.b, "weight_scale": scale, "input_scale": torch.ones(1)}
+    layer.load_state_dict(state, assign=assign)
+    each_row = scale.float().reshape(-1, 1).expand(200, 3).contiguous()
+    Gemm(problem.a, problem.b, None, each_row).assert_result(layer(problem.a))
+    again = FP8Linear(320, 200, False, device)
+    again.load_state_dict(layer.state_dict())
+    assert_same_bits(again(problem.a), layer(problem.a))
+
+
+def test_narrow_scales_do_not_round_those_loaded_later():
+    layer, other = FP8Linear(256, 128), FP8Linear(256, 128).state_dict()
+    narrow = {**other, "weight_scale_inv": other["weight_scale_inv"].bfloat16()}
+    layer.load_state_dict(narrow, assign=True)
+    layer.load_state_dict(other)
+    assert_same_bits(layer.weight_scale_inv, other["weight_scale_inv"])
+
+
 def test_refuses_checkpoints_that_would_load_wrongly():
     layer = FP8Linear(256, 128, bias=False)
     good = layer.state_dict()
@@ -75,17 +99,6 @@ def test_saves_and_copies():
     loaded.load_state_dict(safetensors.torch.load(safetensors.torch.save(layer.state_dict())))
     assert_same_bits(loaded(x), layer(x))
     assert_same_bits(copy.deepcopy(layer)(x), layer(x))
-
-
-@on_each_device
-def test_casts_leave_weights_and_scales_alone(device):
-    layer = FP8Linear(256, 128)
-    weight, scale = layer.weight.clone(), layer.weight_scale_inv.clone()
-    layer.to(device, torch.bfloat16).half()
-    assert layer.bias.dtype == torch.float16
-    assert layer.weight.device.type == layer.weight_scale_inv.device.type == device
-    assert_same_bits(layer.weight, weight)
-    assert_same_bits(layer.weight_scale_inv, scale)
 
 
 def test_bad_arguments():

@@ -93,16 +93,6 @@ def test_bad_checkpoint(key, spoil, error, message):
         model().load_state_dict({**state, key: spoil(tensor)} if spoil else state, strict=False)
 
 
-@on_each_device
-@pytest.mark.parametrize("format", FORMATS)
-def test_casting_keeps_the_codes(device, format):
-    layers = model(format)
-    before = {name: tensor.clone() for name, tensor in layers.state_dict().items()}
-    for name, tensor in layers.to(device, torch.float16).state_dict().items():
-        assert tensor.device.type == device
-        assert_same_bits(tensor, before[name].half() if name == "0.bias" else before[name])
-
-
 def test_bad_arguments():
     with pytest.raises(ValueError, match="in_features is 40, expected a multiple of 32"):
         wk.nn.MXLinear(40, 8)

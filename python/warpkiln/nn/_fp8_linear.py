@@ -1,26 +1,20 @@
-"""A linear layer with block-scaled FP8 weights."""
+"""A linear layer with FP8 weights."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from warpkiln._weight import FP8, QuantizedWeight, as_grid
 from warpkiln.nn._quantized import QuantizedLinear, require_linear
-from warpkiln.ops._fp8_gemm import fp8_gemm
-from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
-
-SCALE_DTYPES = (torch.float32, torch.bfloat16, torch.float8_e8m0fnu)
+from warpkiln.nn._stored import Stored
 
 
 def fp8_linear(
     x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None, batch_invariant: bool = False
 ) -> Tensor:
     """`fp8_gemm` for an `x` that may be float32 too. The result has its dtype."""
-    a, a_scale = quantize_fp8(x) if x.dtype == torch.float32 else (x, None)
-    out_dtype = None if a_scale is None else torch.float32
-    return fp8_gemm(
-        a, weight, a_scale, scale, bias=bias, out_dtype=out_dtype, batch_invariant=batch_invariant
-    )
+    return QuantizedWeight(FP8, weight, scale).linear(x, bias, batch_invariant=batch_invariant)
 
 
 class FP8Linear(QuantizedLinear):
@@ -31,10 +25,12 @@ class FP8Linear(QuantizedLinear):
 
     The state dict has the keys of DeepSeek's and Qwen's checkpoints: `weight`, `weight_scale_inv`
     (a multiplier, despite its name) and `bias`. compressed-tensors' `weight_scale` loads as well.
+    So do scales for each row or for the whole matrix. An `input_scale` is accepted and not used.
     """
 
     weight: Tensor
     weight_scale_inv: Tensor
+    _stored = Stored(FP8, "weight", "weight_scale_inv")
 
     def __init__(
         self,
@@ -65,23 +61,20 @@ class FP8Linear(QuantizedLinear):
         self._check_input(x)
         return fp8_linear(x, self.weight, self.weight_scale_inv, self.bias, self.batch_invariant)
 
-    def _take_weights(self, layer: torch.nn.Linear) -> None:
-        weight, scale = quantize_fp8(layer.weight.detach(), (BLOCK, BLOCK))
-        self._take_parameters({"weight": weight, "weight_scale_inv": scale}, layer.bias)
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        weight_key, scale_key = f"{prefix}weight", f"{prefix}weight_scale_inv"
-        if scale_key not in state_dict and f"{prefix}weight_scale" in state_dict:
-            state_dict[scale_key] = state_dict.pop(f"{prefix}weight_scale")
-        # torch would cast whatever it finds, and so load wrong values without a word.
-        weight, scale = state_dict.get(weight_key), state_dict.get(scale_key)
-        if isinstance(weight, Tensor) and weight.dtype != torch.float8_e4m3fn:
-            raise TypeError(
-                f"{weight_key} has dtype {weight.dtype}, expected torch.float8_e4m3fn;"
-                " FP8Linear.from_linear quantises other weights"
-            )
-        if isinstance(scale, Tensor) and scale.dtype not in SCALE_DTYPES:
-            raise TypeError(
-                f"{scale_key} has dtype {scale.dtype}, expected float32, bfloat16 or float8_e8m0fnu"
-            )
+        key = f"{prefix}weight_scale_inv"
+        if key not in state_dict and f"{prefix}weight_scale" in state_dict:
+            state_dict[key] = state_dict.pop(f"{prefix}weight_scale")
+        state_dict.pop(f"{prefix}input_scale", None)
+        self._stored.prepare_state(self, state_dict, prefix)
+        if isinstance(scale := state_dict.get(key), Tensor):
+            self._make_room(as_grid(scale.shape), state_dict[f"{prefix}weight"].shape)
+            if as_grid(scale.shape) == self.weight_scale_inv.shape:
+                state_dict[key] = scale.reshape(self.weight_scale_inv.shape)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _make_room(self, grid: tuple[int, ...], shape: torch.Size) -> None:
+        """Other shapes are left for torch to refuse."""
+        own = self.weight_scale_inv
+        if shape == self.weight.shape and grid != own.shape and grid in FP8.grids(*shape):
+            own.data = own.new_empty(grid)

@@ -5,18 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpkiln._weight import FORMATS
 from warpkiln.nn._quantized import QuantizedLinear, require_linear
-from warpkiln.ops._dispatch import require_float_dtype
-from warpkiln.ops._mx_gemm import mx_gemm
-from warpkiln.ops._quantize_mx import quantize_mx
-from warpkiln.reference._mx import BLOCK, DTYPES
-
-
-def mx_linear(x: Tensor, codes: Tensor, scale: Tensor, bias: Tensor | None, format: str) -> Tensor:
-    """`mx_gemm` for an `x` that may be float32 too. The result has its dtype."""
-    require_float_dtype("x.dtype", x.dtype)
-    a = x.bfloat16() if x.dtype == torch.float32 else x
-    return mx_gemm(a, codes, None, scale, b_format=format, bias=bias, out_dtype=x.dtype)
+from warpkiln.nn._stored import Stored
+from warpkiln.ops._quantize_mx import values_per_byte
+from warpkiln.reference._mx import BLOCK
 
 
 class MXLinear(QuantizedLinear):
@@ -48,7 +41,7 @@ class MXLinear(QuantizedLinear):
         self.in_features = in_features
         self.out_features = out_features
         self.format = format
-        self._codes_name = "weight_packed" if format == "e2m1" else "weight"
+        self._codes_name = "weight_packed" if values_per_byte(format) > 1 else "weight"
         self._take_weights(torch.nn.Linear(in_features, out_features, bias, device, dtype))
 
     @classmethod
@@ -62,28 +55,15 @@ class MXLinear(QuantizedLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_input(x)
-        codes = getattr(self, self._codes_name)
-        return mx_linear(x, codes, self.weight_scale, self.bias, self.format)
+        return self._stored.weight(self).linear(x, self.bias)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}"
 
-    def _take_weights(self, layer: torch.nn.Linear) -> None:
-        codes, scale = quantize_mx(layer.weight.detach(), self.format)
-        self._take_parameters({self._codes_name: codes, "weight_scale": scale}, layer.bias)
+    @property
+    def _stored(self) -> Stored:  # type: ignore[override]
+        return Stored(FORMATS[self.format], self._codes_name, "weight_scale")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        codes_key, scale_key = prefix + self._codes_name, f"{prefix}weight_scale"
-        # Even with strict=False: new codes under the old scales are never what was meant.
-        if codes_key in state_dict and scale_key not in state_dict:
-            raise ValueError(f"{scale_key} is missing, expected it beside {codes_key}")
-        # torch would convert values where it must copy bytes.
-        for key, typed in ((codes_key, DTYPES[self.format]), (scale_key, torch.float8_e8m0fnu)):
-            tensor = state_dict.get(key)
-            if isinstance(tensor, Tensor):
-                if tensor.dtype not in (torch.uint8, typed):
-                    raise TypeError(
-                        f"{key} has dtype {tensor.dtype}, expected torch.uint8 or {typed}"
-                    )
-                state_dict[key] = tensor.view(getattr(self, key.removeprefix(prefix)).dtype)
+        self._stored.prepare_state(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpkiln.nn._stored import Stored, apply_without_casts
 from warpkiln.ops._dispatch import require_tensor
 
 
@@ -24,6 +25,7 @@ class QuantizedLinear(torch.nn.Module):
     in_features: int
     out_features: int
     bias: Tensor | None
+    _stored: Stored
 
     def extra_repr(self) -> str:
         return (
@@ -36,20 +38,13 @@ class QuantizedLinear(torch.nn.Module):
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"x has shape {tuple(x.shape)}, expected (..., {self.in_features})")
 
-    def _take_parameters(self, quantized: dict[str, Tensor], bias: Tensor | None) -> None:
-        values = {**quantized, "bias": None if bias is None else bias.detach().clone()}
-        for name, value in values.items():
+    def _take_weights(self, layer: torch.nn.Linear) -> None:
+        stored = self._stored
+        _, codes, scales = stored.format.quantize(layer.weight.detach())
+        bias = None if layer.bias is None else layer.bias.detach().clone()
+        for name, value in {stored.codes: codes, stored.scales: scales, "bias": bias}.items():
             parameter = None if value is None else torch.nn.Parameter(value, requires_grad=False)
             self.register_parameter(name, parameter)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        # `model.half()` would widen the codes and round the scales. It leaves integers alone.
-        quantized = [value for name, value in self._parameters.items() if name != "bias"]
-
-        def keep_dtype(tensor: Tensor) -> Tensor:
-            if not any(tensor is value for value in quantized):
-                return fn(tensor)
-            integer = {1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()]
-            return fn(tensor.view(integer)).view(tensor.dtype)
-
-        return super()._apply(keep_dtype, recurse)
+        return apply_without_casts(self, [self._stored], fn, recurse)

@@ -8,9 +8,9 @@ import torch
 from warpkiln.integrations.transformers import _layers, _mamba, _quantizing
 from warpkiln.integrations.transformers._forward import (
     Switch,
+    apply_switch,
     is_patched,
     require_patchable,
-    set_forward,
 )
 
 __all__ = ["from_pretrained", "patch"]
@@ -41,9 +41,9 @@ def patch(model: torch.nn.Module, *, quantize: str | None = None) -> dict[str, s
     else:
         changed = {}
         _quantizing.restore_gpt_oss(model)
-    for name, (forward, ops) in _plan(model).items():
-        set_forward(model.get_submodule(name), forward)
-        changed[name] = ops
+    for name, switch in _plan(model).items():
+        apply_switch(model.get_submodule(name), switch)
+        changed[name] = switch.ops
     if hasattr(model, "save_pretrained") and any(map(_has_narrow_experts, model.modules())):
         from warpkiln.integrations.transformers._saving import keep_expert_shapes
 

@@ -1,4 +1,4 @@
-"""Gives one module another forward, and leaves its class, parameters and hooks alone."""
+"""Gives one module another forward, and guards its codes and scales. Its class and hooks stay."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from warpkiln.nn._quantized import QuantizedLinear
+from warpkiln.nn._stored import Stored, apply_without_casts
 
 USE_OUR_LOADER = "load the model with warpkiln.integrations.transformers.from_pretrained"
 
@@ -14,6 +15,7 @@ USE_OUR_LOADER = "load the model with warpkiln.integrations.transformers.from_pr
 class Switch(NamedTuple):
     forward: Callable[..., Any]  # It takes the module first.
     ops: str
+    weights: tuple[Stored, ...] = ()
 
 
 def is_patched(module: torch.nn.Module) -> bool:
@@ -30,9 +32,20 @@ def require_patchable(name: str, module: torch.nn.Module) -> None:
         )
 
 
-def set_forward(module: torch.nn.Module, forward: Callable[..., Any]) -> None:
+def apply_switch(module: torch.nn.Module, switch: Switch) -> None:
     # Unlike a closure, a partial follows the module through deepcopy and pickle.
-    vars(module).update({_slot(module): partial(forward, module), "_warpkiln_patched": True})
+    vars(module).update({_slot(module): partial(switch.forward, module), "_warpkiln_patched": True})
+    if switch.weights:
+        vars(module)["_apply"] = partial(apply_without_casts, module, switch.weights)
+        vars(module)["_load_from_state_dict"] = partial(_load_state, module, switch.weights)
+
+
+def _load_state(
+    module: Any, weights: tuple[Stored, ...], state: dict[str, Any], prefix: str, *args: Any
+) -> None:
+    for stored in weights:
+        stored.prepare_state(module, state, prefix)
+    type(module)._load_from_state_dict(module, state, prefix, *args)
 
 
 def _slot(module: torch.nn.Module) -> str:

@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpkiln._weight import QuantizedWeight, narrow
 from warpkiln.integrations.transformers._forward import USE_OUR_LOADER, Switch
-from warpkiln.integrations.transformers._stored import Stored, find
-from warpkiln.nn._fp8_linear import fp8_linear
-from warpkiln.nn._mx_linear import mx_linear
-from warpkiln.ops._fp8_gemm import fp8_grouped_gemm
+from warpkiln.integrations.transformers._stored import find
+from warpkiln.nn._stored import Stored
 from warpkiln.ops._moe import moe
-from warpkiln.ops._mx_gemm import mx_gemm
 from warpkiln.ops._quantize_fp8 import BLOCK
 
 
@@ -27,19 +25,19 @@ def switch_for(name: str, module: Any) -> Switch | None:
             return None
         if hasattr(module, "n_groups"):
             return _block_diagonal_switch(name, module, weight)
-        return Switch(partial(_linear, weight), "fp8_gemm" if weight.format == "fp8" else "mx_gemm")
+        return Switch(partial(_linear, weight), weight.format.dense_op, (weight,))
     if not is_experts(module):
         return None
     up, down = (find(name, module, projection) for projection in projections(module))
     if up is None or down is None:
         return None
-    inner = down.tensors(module)[0].shape[-1]
-    if up.format == "fp8" and module.has_gate and inner % BLOCK:
+    inner = getattr(module, down.codes).shape[-1]
+    if module.has_gate and _splits_a_block(up.weight(module), inner):
         # Checkpoints scale the gate and up projections apart, and transformers joins them.
         raise NotImplementedError(f"{name} is {inner} wide, expected a multiple of {BLOCK} in FP8")
     if up.format == down.format and (activation := _fused_activation(module)):
-        return Switch(partial(_fused_experts, up, down, activation), "moe")
-    return Switch(partial(_experts, up, down), _grouped_op(up))
+        return Switch(partial(_fused_experts, up, down, activation), "moe", (up, down))
+    return Switch(partial(_experts, up, down), up.format.grouped_op, (up, down))
 
 
 def is_experts(module: torch.nn.Module) -> bool:
@@ -76,26 +74,31 @@ def _fused_activation(experts: Any) -> str | None:
 
 def _block_diagonal_switch(name: str, module: Any, weight: Stored) -> Switch:
     rows = module.out_features // module.n_groups
-    if weight.format == "fp8" and rows % BLOCK:
+    if _splits_a_block(weight.weight(module), rows):
         raise NotImplementedError(f"{name} has groups of {rows}, expected a multiple of {BLOCK}")
-    return Switch(partial(_block_diagonal, weight), _grouped_op(weight))
+    return Switch(partial(_block_diagonal, weight), weight.format.grouped_op, (weight,))
+
+
+def _splits_a_block(weight: QuantizedWeight, rows: int) -> bool:
+    """Whether one scale covers both sides of a cut after `rows` rows."""
+    codes, scales = weight.operands()
+    return scales.shape[-2] != codes.shape[-2] and rows % BLOCK != 0
 
 
 def _linear(weight: Stored, self: Any, input: Tensor) -> Tensor:
-    codes, scales = weight.tensors(self)
-    if weight.format == "fp8":
-        return fp8_linear(input, codes, scales, self.bias)
-    return mx_linear(input, codes, scales, self.bias, weight.format)
+    return weight.weight(self).linear(input, self.bias)
 
 
 def _block_diagonal(weight: Stored, self: Any, x: Tensor) -> Tensor:
     """`x` is (..., groups, K), and each group has its own rows of the weights."""
     groups = self.n_groups
-    a = _narrow(x).reshape(-1, groups, x.shape[-1]).transpose(0, 1)
-    codes, scales = (tensor.unflatten(0, (groups, -1)) for tensor in weight.tensors(self))
+    a = narrow(x).reshape(-1, groups, x.shape[-1]).transpose(0, 1)
+    codes, scales = (tensor.unflatten(0, (groups, -1)) for tensor in weight.weight(self).operands())
     bias = None if self.bias is None else self.bias.view(groups, -1)
     counts = torch.full((groups,), a.shape[1], dtype=torch.int32, device=x.device)
-    y = _grouped(a, codes, scales, weight.format, bias=bias, counts=counts, out_dtype=x.dtype)
+    y = QuantizedWeight(weight.format, codes, scales).grouped(
+        a, bias=bias, counts=counts, out_dtype=x.dtype
+    )
     return y.transpose(0, 1).reshape(*x.shape[:-1], y.shape[-1])
 
 
@@ -113,12 +116,12 @@ def _fused_experts(
     if activation == "gpt_oss":
         limits = {"swiglu_alpha": self.alpha, "swiglu_limit": self.limit}
     return moe(
-        _narrow(hidden_states),
-        *up.tensors(self),
-        *down.tensors(self),
+        narrow(hidden_states),
+        *up.weight(self).operands(),
+        *down.weight(self).operands(),
         top_k_index,
         top_k_weights,
-        format=up.format,
+        format=up.format.name,
         up_bias=up_bias,
         down_bias=down_bias,
         activation=activation,
@@ -135,32 +138,18 @@ def _experts(
     top_k_weights: Tensor,
 ) -> Tensor:
     """For activations that `moe` lacks: two grouped products around the module's own."""
-    up_weights, (up_bias, down_bias) = up.tensors(self), _biases(self)
+    up_weight, (up_bias, down_bias) = up.weight(self), _biases(self)
     ids, order = top_k_index.flatten().sort(stable=True)
     # transformers marks a choice to skip by an id past the last, which then falls in no group.
-    experts = torch.arange(len(up_weights[0]), device=ids.device)
+    experts = torch.arange(len(up_weight.codes), device=ids.device)
     offsets = torch.searchsorted(ids, experts, right=True, out_int32=True)
-    x = _narrow(hidden_states)[order // top_k_index.shape[-1]]
-    x = _grouped(x, *up_weights, up.format, bias=up_bias, offsets=offsets)
+    x = narrow(hidden_states)[order // top_k_index.shape[-1]]
+    x = up_weight.grouped(x, bias=up_bias, offsets=offsets)
     x = self._apply_gate(x) if self.has_gate else self.act_fn(x)
-    x = _grouped(x, *down.tensors(self), down.format, bias=down_bias, offsets=offsets)
+    x = down.weight(self).grouped(x, bias=down_bias, offsets=offsets)
     y: Tensor = torch.empty_like(x).index_copy_(0, order, x).unflatten(0, top_k_index.shape)
     return (y.float() * top_k_weights[..., None]).sum(-2).to(hidden_states.dtype)
 
 
 def _biases(experts: Any) -> list[Tensor | None]:
     return [getattr(experts, f"{projection}_bias", None) for projection in projections(experts)]
-
-
-def _grouped(a: Tensor, codes: Tensor, scales: Tensor, format: str, **options: Any) -> Tensor:
-    if format == "fp8":
-        return fp8_grouped_gemm(a, codes, None, scales, **options)
-    return mx_gemm(a, codes, None, scales, b_format=format, **options)
-
-
-def _grouped_op(weight: Stored) -> str:
-    return "fp8_grouped_gemm" if weight.format == "fp8" else "mx_gemm"
-
-
-def _narrow(x: Tensor) -> Tensor:
-    return x.bfloat16() if x.dtype == torch.float32 else x

@@ -1,34 +1,22 @@
 """Finds a module's quantised weights, under the names that checkpoints give them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from warpkiln.nn._fp8_linear import SCALE_DTYPES
+from warpkiln._weight import Format, as_grid, identify
+from warpkiln.nn._stored import Stored
 from warpkiln.ops._mx_gemm import as_rows
 from warpkiln.ops._quantize_fp8 import BLOCK
-from warpkiln.reference._mx import BLOCK as MX_BLOCK
 
 # What follows a projection's name, for its codes and for its scales.
 DEEPSEEK = ("", "_scale_inv")
 COMPRESSED_FP8 = ("", "_scale")
 COMPRESSED_MXFP4 = ("_packed", "_scale")
 GPT_OSS = ("_blocks", "_scales")
-
-
-class Stored(NamedTuple):
-    """Names and not tensors, since loading, moving and offloading replace those."""
-
-    codes: str
-    scales: str
-    format: str
-
-    def tensors(self, module: torch.nn.Module) -> tuple[Tensor, Tensor]:
-        codes = getattr(module, self.codes)
-        if codes.dtype == torch.int8:
-            codes = codes.view(torch.uint8)
-        return as_rows(codes), getattr(module, self.scales)
+# The blocks that a config may declare. Scales for others can have the same shape as ours.
+BLOCKS = ((BLOCK, BLOCK), (1, BLOCK), (1, 32))
 
 
 def find(name: str, module: Any, projection: str) -> Stored | None:
@@ -41,10 +29,10 @@ def find(name: str, module: Any, projection: str) -> Stored | None:
             if format is None:
                 raise NotImplementedError(
                     f"{name}.{names[0]} is {codes.dtype} {tuple(codes.shape)} with {scales.dtype}"
-                    f" scales {tuple(scales.shape)}, expected FP8 in blocks of 128 x 128 or an MX"
-                    " format, with dynamic activation scales"
+                    f" scales {tuple(scales.shape)}, expected FP8 in blocks of 128 x 128, by row or"
+                    " by tensor, or an MX format"
                 )
-            return Stored(names[0], names[1], format)
+            return Stored(format, names[0], names[1])
     return None
 
 
@@ -57,19 +45,8 @@ def store(
         module.register_parameter(projection + suffix, torch.nn.Parameter(tensor, False))
 
 
-def _format(module: Any, codes: Tensor, scales: Tensor) -> str | None:
-    block = tuple(getattr(module, "block_size", None) or (BLOCK, BLOCK))
-    if getattr(module, "activation_scheme", None) == "static" or codes.dim() < 2:
+def _format(module: Any, codes: Tensor, scales: Tensor) -> Format | None:
+    block = tuple(getattr(module, "block_size", None) or BLOCKS[0])
+    if codes.dim() < 2 or block not in BLOCKS or scales.dtype == torch.float16:
         return None
-    n, k = codes.shape[-2:]
-    grid = tuple(scales.shape[-2:])
-    exponents = scales.dtype in (torch.uint8, torch.float8_e8m0fnu)
-    if codes.dtype in (torch.uint8, torch.int8):
-        return "e2m1" if exponents and grid == (n, 2 * k / MX_BLOCK) else None
-    if codes.dtype != torch.float8_e4m3fn:
-        return None
-    if exponents and grid == (n, k / MX_BLOCK):
-        return "e4m3"
-    blocks = (-(-n // block[0]), -(-k // BLOCK))
-    usable = block in ((BLOCK, BLOCK), (1, BLOCK)) and scales.dtype in SCALE_DTYPES
-    return "fp8" if usable and grid == blocks else None
+    return identify(codes, scales.dtype, as_grid(scales.shape[codes.dim() - 2 :]))
