@@ -7,6 +7,7 @@ import textwrap
 import torch
 
 from warpkiln import _C, _evidence
+from warpkiln._check.back_ends import FAMILIES, family_of
 from warpkiln.ops._kernels import VARIANTS, kernels
 
 
@@ -35,15 +36,14 @@ def _print_wrapped(text: str, indent: str = "") -> None:
 
 
 def _print_evidence() -> None:
-    for family, chips in _evidence.FAMILIES.items():
-        built = [arch for arch in _C.ARCHS.split(",") if _evidence.family_of(arch) == family]
+    for family, chips in FAMILIES.items():
+        built = [arch for arch in _C.ARCHS.split(",") if family_of(arch) == family]
         state = f"built for {', '.join(built)}" if built else "no code of its own in this build"
         if family == "Iluvatar":
             state = _C.cuinfer_load_error() or "libcuinfer.so has loaded, and serves gemm"
         print(f"{', '.join(chips)}: {state}")
-        for row in _evidence.ROWS:
-            if row.family == family:
-                _print_wrapped(f"{', '.join(row.ops)} ({row.kernels}): {row.evidence}", "  ")
+        for back_end, ops in _evidence.rows(family).items():
+            _print_wrapped(f"{', '.join(ops)} ({back_end.kernels}): {back_end.evidence}", "  ")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

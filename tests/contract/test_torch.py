@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.fx.experimental import _config as shapes_config
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.contract.ops import for_each_op
@@ -23,12 +24,13 @@ def assert_like_eager(got, make, *problem):
 @for_each_op
 @on_each_device
 @torch._dynamo.config.patch(error_on_recompile=True)
+@shapes_config.patch(use_duck_shape=False)  # Or sizes that happen to be equal are taken for one.
 def test_compiles_to_one_graph(make, device):
     torch._dynamo.reset()
     # Inductor needs a host compiler for the CPU.
     backend = "aot_eager" if device == "cpu" else "inductor"
     compiled = torch.compile(make(5, device, 0)[0], backend=backend, fullgraph=True, dynamic=True)
-    for rows in (11, 37, 300):
+    for rows in (131, 150, 300):  # torch specialises on a size of 1, such as one block of rows.
         assert_like_eager(compiled(*make(rows, device, 0)[1]), make, rows, device, 0)
 
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 import torch
 
-import warpkiln as wk
-from warpkiln import _evidence
 from warpkiln._check import supervisor
+from warpkiln._check.description import Description
+from warpkiln._check.descriptions import OPS
 from warpkiln._check.supervisor import FAILED, PASSED, SKIPPED, supervise
 from warpkiln._check.worker import run_job
 from warpkiln._cli import main
@@ -35,18 +35,17 @@ def test_a_crash_or_a_hang_loses_one_job():
     assert outcomes[4].detail == outcomes[5].detail != outcomes[6].detail
 
 
-@pytest.mark.parametrize("op", _evidence.OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_one_wrong_element_fails(op, monkeypatch):
     assert run_job(f"{op}:", "cpu").status == PASSED
-    function = getattr(wk, op)
+    run = Description.run
 
-    def spoiled(**call):
-        result = function(**call)
-        last = result[-1] if isinstance(result, tuple) else result
-        last[(0,) * last.dim()] += 2
-        return result
+    def spoiled(self, call, kernel):
+        run(self, call, kernel)
+        last = call[self.outputs[-1]]
+        last[(0,) * last.dim()] += 2 + (last.abs().max() if last.is_floating_point() else 0)
 
-    monkeypatch.setattr(wk, op, spoiled)
+    monkeypatch.setattr(Description, "run", spoiled)
     outcome = run_job(f"{op}:", "cpu")
     assert outcome.status == FAILED
     assert "AssertionError: 1 of " in outcome.detail

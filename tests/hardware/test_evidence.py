@@ -1,35 +1,19 @@
-"""The manual and `warpkiln info` tell the same, and leave nothing out."""
+"""The evidence table leaves nothing out, and the manual has it."""
 
 from pathlib import Path
 
-from runfiles import runfiles
-
-import warpkiln as wk
 from warpkiln import _C, _evidence
-from warpkiln._cli import main
+from warpkiln._check.back_ends import family_of
+from warpkiln._check.descriptions import OPS
+
+ROOT = Path(__file__).parents[2]
 
 
-def test_the_manual_has_the_table():
-    page = Path(runfiles.Create().Rlocation("warpkiln/docs/hardware.md")).read_text()
-    assert f"\n\n{_evidence.markdown()}\n\n" in page, "paste what _evidence.py prints"
+def test_the_manual_is_up_to_date():
+    page = (ROOT / "docs/hardware.md").read_text()
+    assert f"\n\n{_evidence.markdown()}\n\n" in page, "paste `python -m warpkiln._evidence`"
 
 
-def test_info_has_every_row(capsys):
-    assert main(["info"]) == 0
-    text = "".join(capsys.readouterr().out.split())
-    for row in _evidence.ROWS:
-        assert "".join(f"{','.join(row.ops)}({row.kernels}):{row.evidence}".split()) in text
-
-
-def test_every_op_is_listed():
-    assert sorted(_evidence.OPS) == sorted(wk.reference.__all__)
-
-
-def test_each_built_architecture_has_one_row_an_op():
-    assert {row.family for row in _evidence.ROWS} <= _evidence.FAMILIES.keys()
-    built = {_evidence.family_of(arch) for arch in _C.ARCHS.split(",")}
-    assert None not in built
-    for family in _evidence.FAMILIES:
-        ops = [op for row in _evidence.ROWS if row.family == family for op in row.ops]
-        assert len(ops) == len(set(ops)), family
-        assert family not in built or set(ops) == set(_evidence.OPS), family
+def test_each_built_architecture_serves_every_op():
+    built = {family_of(arch) for arch in _C.ARCHS.split(",")}
+    assert not [(name, family) for name in OPS for family in built - OPS[name].back_ends.keys()]

@@ -1,10 +1,7 @@
 """Prints how each op's time grows when one size is ten times the usual. It needs the GPU alone."""
 
-import io
-from contextlib import redirect_stdout
-
-from tests.stress.draws import Draw
-from tests.stress.ops import OPS
+from warpkiln._check.descriptions import OPS
+from warpkiln._check.draws import Draw
 from warpkiln.bench._timing import Replay
 
 USUAL = {"m": 512, "n": 1536, "k": 1536, "experts": 4, "topk": 2}
@@ -13,12 +10,13 @@ USUAL |= {"batch": 16, "tokens": 2, "heads": 4, "dim": 128, "dstate": 64}
 
 def grown_calls(op, seeds=3):
     """Yields a size's name, a usual call, and that call with the size ten times as large."""
+    sizes = {name: size for name, size in op.examples[0].items() if type(size) is int} | USUAL
     for seed in range(seeds):
-        draw = Draw(seed, "cuda", strays=False, **USUAL)
+        draw = Draw(seed, "cuda", strays=0, **sizes)
         usual = op.make(draw)
-        for name in draw.sizes_drawn:
-            sizes = USUAL | {name: 10 * USUAL[name]}
-            yield name, usual, op.make(Draw(seed, "cuda", strays=False, **sizes))
+        for name in [name for name in draw.sizes_drawn if name in sizes]:
+            grown = sizes | {name: 10 * sizes[name]}
+            yield name, usual, op.make(Draw(seed, "cuda", strays=0, **grown))
 
 
 def microseconds(op, call):
@@ -30,10 +28,9 @@ def main():
     print("the largest time at ten times a size, over the usual time")
     for op in OPS.values():
         worst = {}
-        with redirect_stdout(io.StringIO()):  # Of seeds, which only a failed test needs.
-            for name, usual, grown in grown_calls(op):
-                ratio = microseconds(op, grown) / microseconds(op, usual)
-                worst[name] = max(worst.get(name, 0), ratio)
+        for name, usual, grown in grown_calls(op):
+            ratio = microseconds(op, grown) / microseconds(op, usual)
+            worst[name] = max(worst.get(name, 0), ratio)
         print(f"{op.name}:", ", ".join(f"{name} {ratio:.1f}" for name, ratio in worst.items()))
 
 

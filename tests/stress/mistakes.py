@@ -5,16 +5,7 @@ Each gives the changed arguments and the error to expect, or None if it does not
 
 import torch
 
-from tests.stress.op import tensors_of
-
-# Other lengths of their last dimensions can be valid.
-_ELASTIC = {
-    "conv_state",
-    "cu_seqlens",
-    "state_batch_indices",
-    "dst_state_batch_indices",
-    "retrieve_parent_token",
-}
+from warpkiln._check.description import tensors_of
 
 
 def _any_tensor(draw, call, excluded=()):
@@ -32,7 +23,7 @@ def wrong_dtype(draw, op, call):
 
 
 def wrong_size(draw, op, call):
-    name, tensor = _any_tensor(draw, call, _ELASTIC)
+    name, tensor = _any_tensor(draw, call, op.elastic)
     return {name: _zeros((*tensor.shape[:-1], tensor.shape[-1] + 288), tensor)}, ValueError
 
 
@@ -55,7 +46,7 @@ def expanded_output(draw, op, call):
 
 
 def output_over_an_input(draw, op, call):
-    names = [op.written(call)[0], _any_tensor(draw, call, ["acc", *op.writable])[0]]
+    names = [op.written(call)[0], _any_tensor(draw, call, ["acc", *op.written(call)])[0]]
     tensors = [call[name] for name in names]
     if not all(tensor.numel() for tensor in tensors):
         return None

@@ -1,4 +1,4 @@
-"""Every op, and for each of its variants some calls that it serves."""
+"""For each variant of each op, some calls that it serves."""
 
 import functools
 import random
@@ -8,14 +8,10 @@ from typing import NamedTuple
 import pytest
 
 import warpkiln as wk
-from tests.stress.conversions import CONVERSIONS
-from tests.stress.draws import Draw
-from tests.stress.mamba import MAMBA
-from tests.stress.op import Op
-from tests.stress.products import PRODUCTS
 from warpkiln import _C
-
-OPS = {op.name: op for op in (*PRODUCTS, *MAMBA, *CONVERSIONS)}
+from warpkiln._check.description import Description
+from warpkiln._check.descriptions import OPS
+from warpkiln._check.draws import Draw
 
 # M, N and K. All have partial tiles. The first two have enough of K to split it and to wrap a ring
 # of stages, and the last has more tiles than a GPU has SMs.
@@ -24,7 +20,7 @@ _OTHERS = {"experts": 4, "topk": 2, "heads": 2, "dim": 128, "dstate": 64, "batch
 
 
 class Sample(NamedTuple):
-    op: Op
+    op: Description
     seed: int
     shape: tuple
     kernel: str | None = None
@@ -38,8 +34,8 @@ class Sample(NamedTuple):
 
 
 @functools.cache
-def _schedules(sample):
-    return sample.op.schedules(sample.call(), _C.device_facts(0))
+def _schedules(name, seed, shape):
+    return OPS[name].schedules(Sample(OPS[name], seed, shape).call(), _C.device_facts(0))
 
 
 def _served(op, variant, shape):
@@ -47,7 +43,7 @@ def _served(op, variant, shape):
         sample = Sample(op, seed, shape)
         if variant is None:
             yield sample
-        elif labels := _schedules(sample).get(variant):
+        elif labels := _schedules(op.name, seed, shape).get(variant):
             yield sample._replace(kernel=labels[0])
             if len(labels) > 1:
                 yield sample._replace(kernel=random.Random(seed).choice(labels[1:]))

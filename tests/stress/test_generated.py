@@ -6,12 +6,13 @@ import pytest
 import torch
 
 import warpkiln as wk
-from tests.stress.draws import Draw
+from tests.stress.layouts import describe, roughen
 from tests.stress.mistakes import MISTAKES
-from tests.stress.op import describe, tensors_of
-from tests.stress.ops import OPS
 from tests.support.devices import DEVICES
 from warpkiln import _C
+from warpkiln._check.description import tensors_of
+from warpkiln._check.descriptions import OPS
+from warpkiln._check.draws import Draw
 
 CASES, QUICK_CASES = 10_000, 160
 # Ops with variants get twice the cases.
@@ -20,26 +21,6 @@ TURNS = [*OPS, *(name for name, op in OPS.items() if op.plans)]
 
 def is_valid(seed):
     return seed % 7 != 6
-
-
-def roughen(draw, op, call):
-    """Poisons, expands and moves the call's tensors. Returns the guards of those that it writes."""
-    written = op.written(call)
-    # An int16 state cannot hold what a NaN would make of it.
-    if draw.chance(0.2) and "state_scale" not in call:
-        draw.poison(call[draw.choice([n for n in op.poisonable if call.get(n) is not None])])
-    values = [n for n in op.poisonable if call.get(n) is not None and n not in written]
-    name = draw.choice(values)
-    if draw.chance(0.1) and call[name].numel() and call[name] is not call.get("out"):
-        call[name] = call[name].narrow(draw.randrange(call[name].dim()), 0, 1).expand_as(call[name])
-
-    share, in_place = draw.choice([0, 0.15, 0.15, 0.8]), call.get("acc", ...) is call.get("out")
-    guards = {}
-    for name, tensor in tensors_of(call).items():
-        call[name], guards[name] = draw.place(tensor, draw.chance(share))
-    if in_place:
-        call["acc"] = call["out"]
-    return [guards[name] for name in written]
 
 
 def memory_of(tensors):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.stress.growth import grown_calls
-from tests.stress.ops import OPS
+from warpkiln._check.descriptions import OPS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 

@@ -6,12 +6,12 @@ The ops' own folders have more tests with dense tensors of this size.
 import pytest
 import torch
 
-from tests.stress.draws import Draw
-from tests.stress.op import tensors_of
 from tests.stress.ops import DECODE, OPS, PREFILL, for_each_variant, samples
 from tests.support.gemm import Product
 from tests.support.tensors import assert_same_bits, bits
 from warpkiln import _C
+from warpkiln._check.description import tensors_of
+from warpkiln._check.draws import Draw
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 
@@ -41,7 +41,7 @@ def test_each_dimension_of_each_argument_stretched(name, variant):
                 print(sample, argument, dim)
                 changed = call | {n: call[n].clone() for n in op.written(call)}
                 changed[argument] = stretched(tensor, dim, memory)
-                if name == "moe":  # Its truth starts from a product that depends on the layouts.
+                if op.expects_on_device:  # Its truth starts from a product of these layouts.
                     verify = op.expect(changed)
                 # What the variant cannot address must go to another.
                 serves = variant in op.schedules(changed, _C.device_facts(0))
@@ -71,7 +71,7 @@ def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
 
     op, sizes = OPS[name], {"m": PERIOD, "n": 4096, "k": 4096, "experts": 2, "topk": 1}
     sizes |= {"k": 512} if name == "moe" else {}
-    calls = (op.make(Draw(seed, "cuda", strays=False, **sizes)) for seed in range(200))
+    calls = (op.make(Draw(seed, "cuda", strays=0, **sizes)) for seed in range(200))
     tail = next(filter(suits, calls))
     verify, call = op.expect(tail), dict(tail)
     for key in BY_ROW & tensors_of(tail).keys():

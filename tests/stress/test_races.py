@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import warpkiln as wk
-from tests.stress.op import tensors_of
 from tests.stress.ops import DECODE, OPS, PREFILL, WAVES, Sample, for_each_variant, samples
 from tests.support.tensors import bits
+from warpkiln._check.description import tensors_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 

@@ -1,1 +1,1 @@
-"""The self-test of the kernels, and the error bounds that it shares with the test suite."""
+"""What is known of each op, and the self-test that is built on it. The test suite shares both."""

@@ -9,6 +9,8 @@ FP8_WORST_CASE = 2**-6
 FP8_RANDOM_DATA = 2**-9
 FLOAT32_RANDOM_DATA = 2**-18
 
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def float32_worst_case(k: int) -> float:
     return (k + 16) * 2**-22
@@ -37,3 +39,28 @@ def after_rounding(exact: Tensor, error: Tensor, dtype: torch.dtype) -> Tensor:
 def assert_rounded(got: Tensor, exact: Tensor, error: Tensor) -> None:
     """Each element is within `error` of `exact`, but for one rounding to its dtype."""
     assert_within(got, exact, after_rounding(exact, error, got.dtype))
+
+
+def nan_unless_finite(tensor: Tensor) -> Tensor:
+    """The manual leaves open which of NaN and infinity a poisoned result is."""
+    return tensor.nan_to_num(torch.nan, torch.nan, torch.nan)
+
+
+def assert_result(got: Tensor, exact: Tensor, error: Tensor) -> None:
+    """As `assert_rounded`, for a result that may be poisoned or may overflow its dtype."""
+    exact = nan_unless_finite(exact)
+    overflows = got.isinf() & (exact.abs() + error > torch.finfo(got.dtype).max)
+    assert_rounded(nan_unless_finite(got), exact.masked_fill(overflows, torch.nan), error)
+
+
+def bits(tensor: Tensor) -> Tensor:
+    return tensor.view(_INTEGERS[tensor.itemsize])
+
+
+def assert_identical(got: Tensor, expected: Tensor) -> None:
+    """The same bits, except that one NaN is as good as another."""
+    if got.dtype != expected.dtype:
+        raise AssertionError(f"the dtype is {got.dtype}, expected {expected.dtype}")
+    both_nan = got.float().isnan() & expected.float().isnan()
+    got, expected = (bits(tensor).masked_fill(both_nan, 0) for tensor in (got, expected))
+    assert_within(got, expected.double(), got.new_zeros(()))

@@ -8,7 +8,8 @@ from collections import Counter
 
 import torch
 
-from warpkiln import _C, _evidence
+from warpkiln import _C
+from warpkiln._check.descriptions import OPS
 from warpkiln._check.supervisor import FAILED, PASSED, SKIPPED, supervise
 from warpkiln._info import arch_of, versions
 from warpkiln._usage import UsageError, positive_int
@@ -16,7 +17,7 @@ from warpkiln.ops._kernels import VARIANTS, kernels
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ops", nargs="*", metavar="OP", help=f"of {', '.join(_evidence.OPS)}")
+    parser.add_argument("ops", nargs="*", metavar="OP", help=f"of {', '.join(OPS)}")
     parser.add_argument("--device", default="cuda:0", help="cuda:N, or cpu for the reference alone")
     parser.add_argument(
         "--timeout",
@@ -43,13 +44,13 @@ def _describe(device: str) -> str:
 def _jobs(ops: list[str], device: str) -> list[str]:
     """Each op with the planner's choice, and with each of its variants."""
     for op in ops:
-        if op not in _evidence.OPS:
-            raise UsageError(f"the op is {op!r}, expected one of {', '.join(_evidence.OPS)}")
+        if op not in OPS:
+            raise UsageError(f"the op is {op!r}, expected one of {', '.join(OPS)}")
     if device != "cpu" and not _C.cuinfer_load_error():
         return ["gemm:cuinfer"]  # Nothing else runs on Iluvatar's GPUs.
     return [
         f"{op}:{kernel}"
-        for op in ops or _evidence.OPS
+        for op in ops or OPS
         for kernel in ["", *(kernels(op) if op in VARIANTS and device != "cpu" else [])]
     ]
 

@@ -12,6 +12,12 @@ STORED = {"state": "state_scale", "intermediate_states_buffer": "intermediate_st
 WRITTEN = ["out", *STORED, *STORED.values()]
 
 
+def indices_on_cpu(call: Call) -> Call:
+    """The references read them one by one."""
+    dtypes = (torch.int32, torch.int64)
+    return call | {n: t.cpu() for n, t in call.items() if getattr(t, "dtype", None) in dtypes}
+
+
 def decoded(call: Call, name: str) -> Tensor:
     """A stored state's values in float64."""
     values: Tensor = call[name].to(torch.float64, copy=True)

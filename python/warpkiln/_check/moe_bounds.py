@@ -77,7 +77,11 @@ def exact_and_error(
 def assert_expert_layer(got: Tensor, call: dict[str, Any]) -> None:
     """`call` has the arguments of `moe`, but for `out`, on the device that computed `got`."""
     bounds.assert_rounded(got, *exact_and_error(**call))
-    # The reference has its own up projection, so a few values land on the other side of a tie.
+    assert_near_reference(got, call)
+
+
+def assert_near_reference(got: Tensor, call: dict[str, Any]) -> None:
+    """The reference has its own up projection, so a few values land on the other side of a tie."""
     whole = reference.moe(**call, out_dtype=torch.float64)
     share = 2**-6 if call.get("format", "fp8") == "fp8" else 2**-8
     if (error := (got - whole).norm()) > share * whole.norm():

@@ -1,0 +1,53 @@
+from typing import Any
+
+import torch
+
+from warpkiln import _C, reference
+from warpkiln._check import back_ends, bounds, products
+from warpkiln._check.description import Call, Description, by_position
+from warpkiln._check.draws import HALVES, MX_FORMATS, Draw
+
+_A_KINDS: list[Any] = [*HALVES, *MX_FORMATS]
+
+
+def _operand(draw: Draw, name: str, kind: Any, *shape: int) -> Call:
+    """`kind` is a 16-bit dtype or an MX format."""
+    if kind in HALVES:
+        return {name: draw.uneven(*shape).to(kind), f"{name}_scale": None}
+    data, scale = reference.quantize_mx(draw.uneven(*shape), kind)
+    if draw.flag("far_apart_scales", 0.2):
+        shift = torch.randint(-40, 41, (*scale.shape[:-1], 1), device=draw.device)
+        scale = (scale + shift).to(torch.uint8)
+    forms = [scale] * 6 + [scale.view(torch.float8_e8m0fnu)] * 3 + [None]
+    return {
+        name: data.view(torch.uint8) if draw.flag("as_bytes", 0.2) else data,
+        f"{name}_scale": draw.option(f"{name}_scale", forms),
+        f"{name}_format": kind,
+    }
+
+
+def _make(draw: Draw) -> Call:
+    experts = (products.expert_count(draw),) if draw.flag("grouped", 0.4) else ()
+    m, n, k = products.sizes(draw, 32, *experts)
+    rows, call = products.groups(draw, m, *experts) if experts else (draw.leading(m), {})
+    call |= _operand(draw, "a", draw.option("a", [torch.bfloat16] * 2 + _A_KINDS), *rows, k)
+    call |= _operand(draw, "b", draw.option("b", ["e2m1", *MX_FORMATS]), *experts, n, k)
+    return products.finish(draw, call, rows, (*experts, n), ("bias", "acc"))
+
+
+_PROBLEMS = [*products.SIZES, *({**groups, "grouped": True} for groups in products.GROUPS)]
+_ADDENDS = {"bias": True, "acc": True, "out_dtype": torch.float32}
+
+DESCRIPTION = Description(
+    name="mx_gemm",
+    make=_make,
+    examples=[
+        {**problem, "a": kind, "b": MX_FORMATS[(i + j) % 3], **(_ADDENDS if (i + j) % 2 else {})}
+        for i, problem in enumerate(_PROBLEMS)
+        for j, kind in enumerate(_A_KINDS)
+    ],
+    expect=products.expecting("mx_gemm", bounds.FLOAT32_RANDOM_DATA),
+    back_ends=back_ends.MX_PRODUCTS,
+    poisonable=products.OPERANDS,
+    plans=lambda call, facts: _C.mx_gemm_plans(facts, *by_position("mx_gemm", call)),
+)
