@@ -15,9 +15,15 @@ constexpr bool kIsCuda12 = CUDART_VERSION < 13000;
 
 std::string VersionText(int version) { return Concat(version / 1000, ".", version % 1000 / 10); }
 
-std::string DescribeDriver() {
+// The CUDA version that the driver was released with, or 0 if there is no driver.
+int DriverVersion() {
   int version = 0;
   cudaDriverGetVersion(&version);
+  return version;
+}
+
+std::string DescribeDriver() {
+  const int version = DriverVersion();
   return version ? "the installed driver is for CUDA " + VersionText(version)
                  : "no driver was found";
 }
@@ -98,7 +104,9 @@ void LaunchKernel(internal::KernelEntry& entry, const LaunchShape& shape, const 
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {unsigned(shape.cluster), 1, 1};
   }
-  if (shape.bridges) {
+  // Drivers before CUDA 12.5's do not know this attribute. It is only a hint, so they go without.
+  static const bool has_carveout = DriverVersion() >= 12050;
+  if (shape.bridges && has_carveout) {
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }

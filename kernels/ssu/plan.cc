@@ -160,11 +160,12 @@ std::vector<Schedule> VerticalSchedules(const Problem& problem, const DeviceFact
 #endif
 
 #ifdef WARPKILN_SSU_HORIZONTAL
-// Whether this build has machine code that a GPU of sm_90 or later runs.
+// Whether this build has machine code of this kernel that a GPU of sm_90 or later runs.
 bool BuiltFor(int arch) {
   for (const char* name = WARPKILN_ARCHS; (name = std::strchr(name, '_'));) {
     char* suffix;
     const int built = std::strtol(++name, &suffix, 10);
+    if (built > 90 && *suffix != 'a' && *suffix != 'f') continue;  // BUILD.bazel says why.
     if (*suffix == 'a' ? arch == built : arch >= built && arch / 10 == built / 10) return true;
   }
   return false;

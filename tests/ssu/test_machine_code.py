@@ -16,7 +16,7 @@ SUITED = {
     "tiled": ARCHS,
     "strided": ARCHS,
     "vertical": [arch for arch in ARCHS if arch == 90],
-    "horizontal": [arch for arch in ARCHS if arch >= 90],
+    "horizontal": [int(arch) for arch in re.findall(r"sm_(90|\d+(?=[af]))", _C.ARCHS)],
 }
 BUILT = [kernel for kernel, archs in SUITED.items() if archs]
 
@@ -46,3 +46,5 @@ def test_pipelines_copy_with_tma(kernel, instructions):
         pytest.skip("not in this build")
     functions = by_function(dump(kernel, "--dump-sass")).values()
     assert functions and all(name in code for code in functions for name in instructions)
+    # What CUTLASS makes of an instruction that it believes the architecture to lack.
+    assert not any("BPT" in code for code in functions)

@@ -47,16 +47,17 @@ def test_a_library_serves_only_the_gpus_that_it_is_built_for():
     assert variants(call, A100) == variants(call, FUTURE) == generic
     assert variants(call, H100) == (BUILT if "sm_90" in _C.ARCHS else generic)
     for facts, arch in [(B200, "sm_100"), (RTX_5090, "sm_120")]:
-        assert variants(call, facts) == generic | ({"horizontal"} if arch in _C.ARCHS else set())
+        built = re.search(f"{arch}[af]", _C.ARCHS)
+        assert variants(call, facts) == generic | ({"horizontal"} if built else set())
 
 
 @pytest.mark.parametrize(
-    ("facts", "arch", "pipeline"), [(H100, "sm_90", "vertical"), (B200, "sm_100", "horizontal")]
+    ("facts", "arch", "pipeline"), [(H100, "sm_90", "vertical"), (B200, "sm_100[af]", "horizontal")]
 )
 def test_small_batches_go_direct_and_large_ones_through_a_pipeline(facts, arch, pipeline):
     shape = MODELS["nemotron-3-nano"]
     assert choice(problem(shape, 1, state_dtype=torch.bfloat16), facts) == "direct"
-    if arch in _C.ARCHS:
+    if re.search(arch, _C.ARCHS):
         assert choice(problem(shape, 256, 4, torch.bfloat16), facts) == pipeline
 
 

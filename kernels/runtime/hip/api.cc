@@ -41,7 +41,10 @@ void* OpenRuntime() {
 template <class Function>
 void Bind(void* library, const char* name, Function*& function) {
   function = reinterpret_cast<Function*>(dlsym(library, name));
-  if (!function) Fail<UnsupportedError>("the HIP runtime is too old: it lacks ", name);
+  if (!function) {
+    Fail<UnsupportedError>("warpkiln needs ", kOldestRocm, " or later: the HIP runtime lacks ",
+                           name);
+  }
 }
 
 Api Load() {

@@ -6,6 +6,9 @@
 
 namespace warpkiln::hip {
 
+// The first that loads code objects of version 6, which our clang writes.
+inline constexpr char kOldestRocm[] = "ROCm 6.3";
+
 using Status = int;  // 0 is success.
 
 // The members of hipDeviceProp_tR0600 that a planner needs, by their offsets.

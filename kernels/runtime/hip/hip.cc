@@ -70,8 +70,9 @@ void* ModuleOf(const CodeObject& code, int index) {
   const Status status = api.hipModuleLoadData(&loaded, code.image);
   Check(api.hipThreadExchangeStreamCaptureMode(&mode), "set the capture mode");
   if (status != 0) {
-    Fail<UnsupportedError>("the HIP runtime cannot load warpkiln's code for ", code.arch,
-                           ", and may be too old: ", api.hipGetErrorString(status));
+    Fail<UnsupportedError>(
+        "the HIP runtime cannot load warpkiln's code for ", code.arch, ", which needs ",
+        kOldestRocm, " or later, and one that knows that GPU: ", api.hipGetErrorString(status));
   }
   return module = loaded;
 }

@@ -3,10 +3,14 @@
 
 #include "kernels/quantize/quantize.h"
 
-int main() {
+// With an argument, the tensors are on an AMD GPU.
+int main(int argc, char**) {
   using warpkiln::DType;
-  const auto view = [](uintptr_t address, DType dtype, int64_t columns) {
-    return warpkiln::TensorView::Contiguous(reinterpret_cast<void*>(address), dtype, {1, columns});
+  const auto view = [&](uintptr_t address, DType dtype, int64_t columns) {
+    auto view =
+        warpkiln::TensorView::Contiguous(reinterpret_cast<void*>(address), dtype, {1, columns});
+    if (argc > 1) view.device.kind = warpkiln::Device::Kind::kRocm;
+    return view;
   };
   try {
     warpkiln::QuantizeFp8({view(0x1000, DType::kFloat32, 128), view(0x2000, DType::kE4M3, 128),
