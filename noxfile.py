@@ -67,6 +67,9 @@ def lint(session: nox.Session) -> None:
     # The stand-in modules exist to use the built-ins that this warns of.
     ours = files(*STARLARK, ":!third_party/offline")
     session.run(buildifier(), "--mode=check", "--lint=warn", BUILDIFIER_WARNINGS, *ours, log=False)
+    session.run(
+        conda.install("actionlint") / "bin/actionlint", *files(".github/workflows"), log=False
+    )
 
     options = ["--scripts-are-modules", f"--python-executable={torch_python()}"]
     session.run(tool("mypy"), *options, *files(*PYTHON, ":!tests"), log=False)

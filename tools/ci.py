@@ -33,13 +33,25 @@ def count_cases(events: Path) -> Counter[str]:
     return counts
 
 
+def bazel(command: str, *args: str) -> int:
+    """Runs a command of Bazel as far as it can go, and returns its status."""
+    options = ["--keep_going", "--noshow_progress"]
+    return subprocess.call([ROOT / "tools/bazel", command, *options, *args], cwd=ROOT)
+
+
 def main() -> int:
-    with tempfile.NamedTemporaryFile() as events:
-        options = ["--keep_going", "--noshow_progress", f"--build_event_json_file={events.name}"]
-        tests = subprocess.call([ROOT / "tools/bazel", "test", *options, "//tests/..."], cwd=ROOT)
+    nox = [str(shared_venv("tools", ROOT / "tools/requirements.txt") / "bin/nox"), "--session"]
+    with tempfile.TemporaryFile("w+") as log, tempfile.NamedTemporaryFile() as events:
+        # These spend minutes on one core, to install torch, check types and download, so they
+        # start beside the part of the build that needs no torch.
+        command = [*nox, "lint", "downstream"]
+        with subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) as beside:
+            bazel("build", "//python:extension")  # The tests report its failure.
+            tests = bazel("test", f"--build_event_json_file={events.name}", "//tests/...")
         counts = count_cases(Path(events.name))
-    nox = shared_venv("tools", ROOT / "tools/requirements.txt") / "bin/nox"
-    sessions = subprocess.call([nox, "--session", "lint", "install", "downstream"], cwd=ROOT)
+        log.seek(0)
+        print(log.read(), flush=True)
+    sessions = subprocess.call([*nox, "install"], cwd=ROOT) or beside.returncode
     if (tests or sessions) and not counts["failed"]:
         counts["failed"] = 1  # A session, or a test that does not build, leaves no report.
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
