@@ -1,5 +1,8 @@
 """Lists the external repositories that a target needs under other architectures."""
 
+load("//tools/cuda:toolkit.bzl", "CUDA_TOOLCHAIN")
+load("//tools/hip:toolkit.bzl", "HIP_TOOLCHAIN")
+
 _ReposInfo = provider("The repositories under a target.", fields = ["names"])
 
 def _repos_impl(target, ctx):
@@ -8,9 +11,14 @@ def _repos_impl(target, ctx):
         value = getattr(ctx.rule.attr, name)
         found += [dep for dep in (value if type(value) in ("list", "dict") else [value]) if type(dep) == "Target"]
     own = [dep.label.repo_name for dep in found + [target]]
+
+    # An aspect does not follow toolchains, so it resolves the same ones.
+    for wanted, compiler in ((CUDA_TOOLCHAIN, "nvcc"), (HIP_TOOLCHAIN, "clang")):
+        toolchain = ctx.toolchains[wanted.toolchain_type]
+        own += [getattr(toolchain.toolkit, compiler).owner.repo_name] if toolchain else []
     return [_ReposInfo(names = depset(own, transitive = [dep[_ReposInfo].names for dep in found if _ReposInfo in dep]))]
 
-_repos = aspect(_repos_impl, attr_aspects = ["*"])
+_repos = aspect(_repos_impl, attr_aspects = ["*"], toolchains = [CUDA_TOOLCHAIN, HIP_TOOLCHAIN])
 
 def _archs_impl(_settings, attr):
     return {"//kernels:archs": attr.archs}

@@ -28,6 +28,9 @@ ARCHS = {
 # AMD's: MI300, MI350 and MI450.
 HIP_ARCHS = ["gfx942", "gfx950", "gfx1250"]
 
+# What a wheel holds. sm_110 is left out: its hosts are Arm, and we build for x86_64.
+DEFAULT_ARCHS = ["sm_80", "sm_89", "sm_90a", "sm_100f", "sm_120f"] + HIP_ARCHS
+
 def checked_archs(names, source, known = ARCHS.keys()):
     """Returns `names` once each, oldest first. An unknown name fails, and blames `source`."""
     for name in [name for name in names if name not in known]:

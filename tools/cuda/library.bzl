@@ -8,7 +8,7 @@ load("//tools:flags.bzl", "FlagInfo")
 load("//tools:vendors.bzl", "if_cuda")
 load("//tools/headers:prune.bzl", "PRUNE_ATTRS", "included_headers", "split_headers")
 load(":archs.bzl", "ARCHS", "checked_archs")
-load(":toolkit.bzl", "CudaToolkitInfo", "require_cuda")
+load(":toolkit.bzl", "CUDA_TOOLCHAIN", "find_cuda_toolkit", "require_cuda")
 
 _NVCC_OPTS = [
     "-std=c++20",
@@ -28,7 +28,7 @@ def _archs(ctx):
         # sm_80's code runs there too, so only a library that asks for sm_89 pays for it.
         archs = [arch for arch in archs if arch != "sm_89"]
     for arch in archs:
-        toolkit = ctx.attr.toolkit[CudaToolkitInfo]
+        toolkit = find_cuda_toolkit(ctx)
         remedy = "leave %s out of --//kernels:archs" % arch
         require_cuda(toolkit, ARCHS[arch], arch, remedy)
         require_cuda(toolkit, ctx.attr.min_cuda, ctx.label, remedy)
@@ -45,7 +45,7 @@ def _gencodes(ctx, archs):
     return flags
 
 def _compile(ctx, src, archs, context, headers, cc_toolchain, features):
-    toolkit = ctx.attr.toolkit[CudaToolkitInfo]
+    toolkit = find_cuda_toolkit(ctx)
     name = src.short_path.removeprefix("../%s/" % ctx.label.repo_name).removeprefix(ctx.label.package + "/")
     obj = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, name))
     included = included_headers(ctx, src, headers, "_objs/%s/%s.headers" % (ctx.label.name, name))
@@ -95,8 +95,8 @@ def _cuda_library_impl(ctx):
     )
     common = dict(name = ctx.label.name, actions = ctx.actions, cc_toolchain = cc_toolchain, feature_configuration = features)
     deps = [dep[CcInfo] for dep in ctx.attr.deps + [ctx.attr._build_config]]
-    if ctx.attr.toolkit:
-        deps.append(ctx.attr.toolkit[CudaToolkitInfo].runtime)
+    if any([arch in ARCHS for arch in ctx.attr._build_config[FlagInfo].value]):
+        deps.append(find_cuda_toolkit(ctx).runtime)
 
     # With no sources, this only works out the headers and include paths as cc_library would.
     context, _ = cc_common.compile(
@@ -131,20 +131,18 @@ _cuda_library = rule(
         "min_cuda": attr.string(default = "12.0", doc = "The oldest toolkit that has its features."),
         "ptx": attr.bool(doc = "Also embed PTX of its oldest selected architecture, for later chips."),
         "srcs": attr.label_list(allow_files = [".cu", ".cuh", ".h"]),
-        "toolkit": attr.label(providers = [CudaToolkitInfo]),
         "_build_config": attr.label(default = "//kernels:build_config"),
         "_nvcc_opt": attr.label(default = "//kernels:nvcc_opt"),
     } | PRUNE_ATTRS,
     fragments = ["cpp"],
     provides = [CcInfo],
-    toolchains = use_cc_toolchain(),
+    toolchains = use_cc_toolchain() + [CUDA_TOOLCHAIN],
 )
 
 def cuda_library(name, deps = [], **kwargs):
     """A static library for cc_library and its like. As `data`, it gives its object files."""
     _cuda_library(
         name = name,
-        toolkit = if_cuda(Label("//third_party/cuda:toolkit"), None),
         # So that a build for AMD alone fetches nothing of NVIDIA's. A select cannot be nested.
         deps = if_cuda(deps, []) if type(deps) == "list" else deps,
         **kwargs

@@ -9,7 +9,7 @@ load("//tools:vendors.bzl", "if_hip")
 load("//tools/cuda:archs.bzl", "HIP_ARCHS", "checked_archs")
 load("//tools/headers:prune.bzl", "PRUNE_ATTRS", "included_headers", "split_headers")
 load(":clang.bzl", "run_clang", "source_flags")
-load(":toolkit.bzl", "HipToolkitInfo")
+load(":toolkit.bzl", "HIP_TOOLCHAIN", "find_hip_toolkit")
 
 HipInfo = provider(
     "How a hip_library was compiled, for tools that read or remake its kernels.",
@@ -77,7 +77,7 @@ def _embed(ctx, toolkit, symbol, code_objects):
 
 def _compile(ctx, srcs, archs, context, copts):
     """Returns the host objects and the device assembly."""
-    toolkit = ctx.attr.toolkit[HipToolkitInfo]
+    toolkit = find_hip_toolkit(ctx)
     symbol = code_objects_symbol(ctx.label.repo_name, ctx.label.package, ctx.label.name)
     common = [source_flags(ctx, context), "-DWARPKILN_CODE_OBJECTS=" + symbol] + _HIP_OPTS + copts
     objects, assembly, code_objects = [], [], {}
@@ -155,12 +155,11 @@ _hip_library = rule(
         "host": attr.bool(default = True, doc = "False if another library has the sources' host code."),
         "local_defines": attr.string_list(),
         "srcs": attr.label_list(allow_files = [".cu", ".cuh", ".h"]),
-        "toolkit": attr.label(providers = [HipToolkitInfo]),
         "_build_config": attr.label(default = "//kernels:build_config"),
     } | PRUNE_ATTRS,
     fragments = ["cpp"],
     provides = [CcInfo],
-    toolchains = use_cc_toolchain(),
+    toolchains = use_cc_toolchain() + [HIP_TOOLCHAIN],
 )
 
 def hip_library(name, **kwargs):
@@ -168,6 +167,5 @@ def hip_library(name, **kwargs):
     _hip_library(
         name = name,
         dialect = if_hip([Label("//kernels/device/amd:dialect")], []),
-        toolkit = if_hip(Label("//third_party/rocm:toolkit"), None),
         **kwargs
     )

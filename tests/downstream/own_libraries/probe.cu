@@ -4,7 +4,7 @@
 
 // It returns a std::string, so it links only if nvcc follows this repository's ABI.
 std::string CutlassOwner() {
-#ifdef DOWNSTREAM_CUTLASS
+#if defined(DOWNSTREAM_CUDA) && defined(DOWNSTREAM_CUTLASS)
   return "downstream";
 #else
   return "warpkiln";

@@ -1,4 +1,4 @@
-// Passes if warpkiln's libraries are built on this repository's CUTLASS and TensorRT-LLM.
+// Passes if warpkiln's libraries are built on this repository's CUDA, CUTLASS and TensorRT-LLM.
 #include <iostream>
 
 #include "kernels/common/environment.h"

@@ -8,7 +8,7 @@ from runfiles import runfiles
 
 PAGE = Path(runfiles.Create().Rlocation("warpkiln/docs/embedding.md")).read_text()
 EXAMPLES = re.findall(r"^```(?:bazelrc|cpp|starlark)\n(.*?)^```", PAGE, re.M | re.S)
-SOURCES = [".bazelrc", "MODULE.bazel", "python/BUILD.bazel", *Path("cpp").iterdir()]
+SOURCES = [".bazelrc", "MODULE.bazel", *Path().glob("*/BUILD.bazel"), *Path("cpp").iterdir()]
 
 
 def words(text):
