@@ -43,6 +43,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("ARCHS") = WARPKILN_ARCHS;
   BindErrors(module);
   BindDeviceFacts(module);
+  BindTensors(module);
   module.def("start_recording_kernels", &StartRecordingKernels);
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindCausalConv1d(module);

@@ -14,5 +14,6 @@ void BindMoe(pybind11::module_& module);
 void BindMx(pybind11::module_& module);
 void BindQuantize(pybind11::module_& module);
 void BindSsu(pybind11::module_& module);
+void BindTensors(pybind11::module_& module);
 
 }  // namespace warpkiln::binding

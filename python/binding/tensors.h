@@ -34,11 +34,15 @@ Stream CurrentStream(Device device);
 // `owner` holds it. The allocator orders its reuse on the current stream.
 Workspace LazyWorkspace(py::handle like, py::object& owner);
 
-// Runs an op and returns true, or for CPU tensors only validates and returns false.
+// Whether this thread is inside `_C.validate`, whose tensors are descriptions with no memory.
+bool IsOnlyValidating();
+
+// Runs an op and returns true. For CPU tensors and for descriptions it only validates.
 template <class Args>
 bool RunOrValidate(void (*op)(const Args&, Stream), const Args& args, Device device) {
-  device.is_cpu() ? Validate(args) : op(args, CurrentStream(device));
-  return !device.is_cpu();
+  const bool runs = !device.is_cpu() && !IsOnlyValidating();
+  runs ? op(args, CurrentStream(device)) : Validate(args);
+  return runs;
 }
 
 }  // namespace warpkiln::binding

@@ -25,6 +25,7 @@ _quantize = define_op(
     "quantize_fp8(Tensor x, Tensor(a!) q, Tensor(b!) scale, int block_rows, bool pow2) -> ()",
     _C.quantize_fp8,
     _quantize_on_cpu,
+    converts_weights=True,
 )
 _dequantize = define_op(
     "dequantize_fp8(Tensor q, Tensor scale, Tensor(a!) out, int block_rows) -> ()",

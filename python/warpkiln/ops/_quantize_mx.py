@@ -22,6 +22,7 @@ _quantize = define_op(
     "quantize_mx(Tensor x, Tensor(a!) data, Tensor(b!) scale, str format) -> ()",
     _C.quantize_mx,
     _quantize_on_cpu,
+    converts_weights=True,
 )
 _dequantize = define_op(
     "dequantize_mx(Tensor data, Tensor? scale, Tensor(a!) out, str format) -> ()",
