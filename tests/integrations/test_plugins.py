@@ -28,12 +28,18 @@ def test_stays_out_when_told_to_or_in_another_release(server, monkeypatch, caplo
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("rows", [(0,), (2, 3)], ids=str)
-def test_the_linear_function_for_sglang(device, rows):
+def test_the_linear_function_for_sglang(device, rows, monkeypatch):
+    monkeypatch.setattr(sglang, "_settings", sglang._Settings(lambda: False, True))
     problem = Gemm.random(rows, 320, 384, device, a_dtype=torch.bfloat16, bias=True)
 
-    def linear(input, input_scale=None):
+    def linear(input, input_scale=None, **options):
         operands = (input, problem.b, [128, 128], problem.b_scale, input_scale, problem.bias)
-        return sglang._linear(None, False, lambda: False, *operands)
+        return sglang._linear(None, *operands, **options)
 
     problem.assert_result(linear(problem.a))
     problem.assert_result(linear(*wk.quantize_fp8(problem.a)))
+    # SGLang's fused quantisers give flat scales in column-major order.
+    a, a_scale = wk.quantize_fp8(problem.a)
+    output = torch.empty(*rows, 320, device=device)
+    assert linear(a, a_scale.flatten(0, -2).T.contiguous().T, output=output) is output
+    problem.assert_result(output)

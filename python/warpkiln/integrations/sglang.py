@@ -1,27 +1,42 @@
-"""SGLang's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`."""
+"""SGLang's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`.
+
+SGLang turns on its fused quantisers only for layers whose linear function is its DeepGEMM one, and
+compares by identity. So a layer keeps that function, and a hook inside it calls ours.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from warpkiln.integrations._servers import serves, should_register
-from warpkiln.ops._fp8_gemm import fp8_gemm
-from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
+from warpkiln.integrations import _servers
+from warpkiln.ops._quantize_fp8 import BLOCK
 
 __all__ = ["register"]
 
-_CHOOSER = "sglang.srt.layers.quantization.fp8_utils.dispatch_w8a8_block_fp8_linear"
+_MODULE = "sglang.srt.layers.quantization.fp8_utils"
+
+
+class _Settings(NamedTuple):
+    batch_invariant: Callable[[], bool]
+    constant_weights: bool
+
+
+_settings: _Settings | None = None  # None while we serve no layer.
 
 
 def register() -> None:
     """The `sglang.srt.plugins` entry point. It touches no GPU, since SGLang may still fork."""
-    if should_register("sglang"):
+    if _servers.should_register("sglang"):
         from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-        HookRegistry.register(_CHOOSER, _choose, HookType.AROUND)
+        for target, hook in (
+            ("dispatch_w8a8_block_fp8_linear", _choose),
+            ("deepgemm_w8a8_block_fp8_linear_with_fallback", _linear),
+        ):
+            HookRegistry.register(f"{_MODULE}.{target}", hook, HookType.AROUND)
 
 
 def _choose(
@@ -30,16 +45,35 @@ def _choose(
     act_scale_ue8m0: bool = False,
 ) -> Any:
     """SGLang calls this for each layer that it builds. `--fp8-gemm-backend` has the last word."""
-    from sglang.srt.layers.quantization.fp8_utils import get_fp8_gemm_runner_backend
-    from sglang.srt.layers.quantization.mxfp8_input import batch_invariant_or_deterministic
+    from sglang.srt.layers import deep_gemm_wrapper, offloader
+    from sglang.srt.layers.quantization import fp8_utils, mxfp8_input
 
-    theirs = original(weight_block_size, act_scale_ue8m0)
-    if not (serves(_compute_capability()) and get_fp8_gemm_runner_backend().is_auto()):
-        return theirs
+    global _settings
+    theirs, _settings = original(weight_block_size, act_scale_ue8m0), None
+    if not _servers.serves(_compute_capability()):
+        return _leave(theirs, "needs Hopper, or WARPKILN_PLUGIN=1")
+    if not fp8_utils.get_fp8_gemm_runner_backend().is_auto():
+        return _leave(theirs, "gives way to --fp8-gemm-backend")
+    # Offloading writes weights during a step. Reloading and waking write them only between steps,
+    # and LoRA never does.
+    is_resident = isinstance(offloader.get_offloader(), offloader.NoopOffloader)
+    _settings = _Settings(mxfp8_input.batch_invariant_or_deterministic, is_resident)
     # compressed-tensors' layers ask before they know their blocks, so each call checks again.
     if weight_block_size is not None and list(weight_block_size) != [BLOCK, BLOCK]:
-        return theirs
-    return partial(_linear, theirs, act_scale_ue8m0, batch_invariant_or_deterministic)
+        return _leave(theirs, "needs weights in blocks of 128 x 128")
+    _servers.announce_taken("sglang", is_resident)
+
+    # On Blackwell, a layer with the DeepGEMM function would have its weights requantised.
+    if deep_gemm_wrapper.ENABLE_JIT_DEEPGEMM and not deep_gemm_wrapper.DEEPGEMM_SCALE_UE8M0:
+        ours = fp8_utils.deepgemm_w8a8_block_fp8_linear_with_fallback
+    else:
+        ours = partial(_linear, theirs)
+    return partial(ours, act_scale_ue8m0=True) if act_scale_ue8m0 else ours
+
+
+def _leave(theirs: Any, reason: str) -> Any:
+    _servers.announce_left("sglang", reason)
+    return theirs
 
 
 def _compute_capability() -> int | None:
@@ -51,30 +85,28 @@ def _compute_capability() -> int | None:
 
 def _linear(
     theirs: Callable[..., Tensor],
-    pow2_scales: bool,
-    batch_invariant: Callable[[], bool],
     input: Tensor,
     weight: Tensor,
     block_size: Sequence[int],
     weight_scale: Tensor,
     input_scale: Tensor | None = None,
     bias: Tensor | None = None,
+    **options: Any,
 ) -> Tensor:
-    if list(block_size) != [BLOCK, BLOCK]:
-        return theirs(input, weight, block_size, weight_scale, input_scale, bias)
-    out_dtype = input.dtype if input_scale is None else torch.bfloat16
-    rows = input.reshape(-1, input.shape[-1])
-    if input_scale is not None:
-        input_scale = input_scale.reshape(len(rows), input_scale.shape[-1])
-    elif pow2_scales or rows.dtype == torch.float32:
-        rows, input_scale = quantize_fp8(rows, pow2_scales=pow2_scales)
-    y = fp8_gemm(
-        rows,
-        weight,
+    # int32 is Blackwell's form of scales, four to a word.
+    is_packed = any(s is not None and s.dtype == torch.int32 for s in (weight_scale, input_scale))
+    if _settings is None or list(block_size) != [BLOCK, BLOCK] or weight.dim() != 2 or is_packed:
+        return theirs(input, weight, block_size, weight_scale, input_scale, bias, **options)
+    return _servers.linear(
+        input,
         input_scale,
+        weight,
         weight_scale,
-        bias=bias,
-        out_dtype=out_dtype,
-        batch_invariant=batch_invariant(),
+        bias,
+        out=options.get("output"),
+        out_dtype=input.dtype if input_scale is None else torch.bfloat16,
+        pow2_scales=options.get("act_scale_ue8m0", False),
+        batch_invariant=_settings.batch_invariant(),
+        # Any other tensor may have been gathered or stacked just now.
+        constant_weights=_settings.constant_weights and isinstance(weight, torch.nn.Parameter),
     )
-    return y.view(*input.shape[:-1], len(weight))

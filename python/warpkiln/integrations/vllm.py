@@ -1,6 +1,6 @@
 """vLLM's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`."""
 
-from warpkiln.integrations._servers import should_register
+from warpkiln.integrations._servers import cache_key, should_register
 
 __all__ = ["register"]
 
@@ -9,6 +9,7 @@ def register() -> None:
     """The `vllm.general_plugins` entry point. It touches no GPU, since vLLM may still fork."""
     if not should_register("vllm"):
         return
+    from vllm import envs
     from vllm.model_executor.kernels.linear import (
         _POSSIBLE_FP8_BLOCK_KERNELS,
         register_linear_kernel,
@@ -17,6 +18,8 @@ def register() -> None:
 
     from warpkiln.integrations._vllm_kernel import WarpkilnFp8BlockScaledMMKernel as kernel
 
+    # vLLM hashes these into the key of its compile cache, which would otherwise outlive us.
+    envs.environment_variables["WARPKILN_CACHE_KEY"] = cache_key
     for platform in (PlatformEnum.CUDA, PlatformEnum.CPU):
         if kernel not in _POSSIBLE_FP8_BLOCK_KERNELS.get(platform, ()):
             register_linear_kernel(kernel, platform, "fp8_block")

@@ -39,7 +39,7 @@ def test_activation_scales_follow_the_checkpoint(build):
     assert_same_bits(layer(problem.a)[0], expected)
 
 
-def test_leaves_other_blocks_chosen_back_ends_and_other_devices(build, monkeypatch):
+def test_leaves_other_blocks_chosen_back_ends_and_other_devices(build, monkeypatch, announced):
     from sglang.srt.layers.quantization import fp8_utils
 
     def is_ours(**entries):
@@ -53,3 +53,26 @@ def test_leaves_other_blocks_chosen_back_ends_and_other_devices(build, monkeypat
         assert not is_ours()
     monkeypatch.delenv("WARPKILN_PLUGIN")
     assert not is_ours()
+    reasons = ["runs the linear layers", "needs weights in", "--fp8-gemm-backend", "needs Hopper"]
+    assert all(reason in line for reason, line in zip(reasons, announced(), strict=True))
+
+
+def test_a_layer_keeps_the_function_that_the_fused_quantisers_ask_for(build, monkeypatch):
+    from sglang.srt.layers.quantization import fp8
+
+    monkeypatch.setattr("sglang.srt.layers.deep_gemm_wrapper.ENABLE_JIT_DEEPGEMM", True)
+    layer = build()
+    # A module that imported the function by name, as the models do.
+    theirs = fp8.deepgemm_w8a8_block_fp8_linear_with_fallback
+    assert layer.quant_method.w8a8_block_fp8_linear is theirs
+    problem = load(layer)
+    assert_computes_on_us(layer, problem)
+    assert_same_bits(layer(wk.quantize_fp8(problem.a))[0], problem.run())
+
+
+def test_offloaded_weights_are_not_constant(build, monkeypatch):
+    from sglang.srt.layers import offloader
+
+    monkeypatch.setattr(offloader, "_instance", offloader.OffloaderV1(0))
+    layer = build()
+    assert_computes_on_us(layer, load(layer), constant_weights=False)
