@@ -8,6 +8,7 @@ from tests.support.devices import DEVICES
 from tests.support.fp8 import RANDOM_DATA, Gemm
 from tests.support.tensors import assert_same_bits, assert_within, bits, guarded
 from warpkiln.compat import deep_gemm
+from warpkiln.compat.deep_gemm.utils import layout
 
 both = on_both_sides("warpkiln.compat.deep_gemm", "deep_gemm")
 N, K, EXPERTS = 256, 512, 4
@@ -48,10 +49,14 @@ def contiguous_layout(sizes, device, trailing=0):
 @pytest.mark.gpu
 def test_signatures():
     original = pytest.importorskip("deep_gemm")
-    # Its two names for the masked product are not in every release.
-    for name in {*deep_gemm.__all__} - {"m_grouped_fp8_gemm_nt_masked"}:
-        if not name.startswith("get_"):
-            assert_same_signature(getattr(deep_gemm, name), getattr(original, name))
+    for name in [
+        "fp8_gemm_nt",
+        "fp8_gemm_tn",
+        "m_grouped_fp8_gemm_nt_contiguous",
+        "fp8_m_grouped_gemm_nt_masked",
+        "transform_sf_into_required_layout",
+    ]:
+        assert_same_signature(getattr(deep_gemm, name), getattr(original, name))
 
 
 @both
@@ -102,9 +107,9 @@ def test_contiguous(library, device, sizes, psum):
     ids, spans = contiguous_layout(sizes, device, trailing=128)
     problem = Experts(len(ids), device)
     problem.poison(ids < 0)
-    layout = ids.new_tensor([span.stop for span in spans]) if psum else ids
+    given = ids.new_tensor([span.stop for span in spans]) if psum else ids
     library.m_grouped_fp8_gemm_nt_contiguous(
-        problem.a, problem.b, problem.d, layout, use_psum_layout=psum
+        problem.a, problem.b, problem.d, given, use_psum_layout=psum
     )
     for expert, span in enumerate(spans):
         problem.check(expert, span)
@@ -131,26 +136,97 @@ def test_psum_layout_zeroes_its_padding(device):
     assert torch.equal((problem.d == 0).all(1), ids < 0)
 
 
-@pytest.mark.parametrize("ids", [[1] * 128 + [0] * 128, [0] * 64 + [1] * 192])
-def test_contiguous_refuses_groups_out_of_order_or_unaligned(ids):
-    problem = Experts(256, "cpu")
-    with pytest.raises(RuntimeError, match="rising order"):
+@both
+@pytest.mark.parametrize("tiles", [(1, 0), (3, 0, -1, 3, 2)], ids=str)
+def test_contiguous_in_any_order(library, device, tiles):
+    ids = torch.tensor(tiles, dtype=torch.int32, device=device).repeat_interleave(128)
+    problem = Experts(len(ids), device)
+    library.m_grouped_fp8_fp4_gemm_nt_contiguous(problem.a, problem.b, problem.d, ids)
+    for expert in range(EXPERTS):
+        problem.check(expert, ids == expert)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_contiguous_needs_no_alignment_and_zeroes_rows_of_no_expert(device):
+    ids = torch.tensor([2, -1, 0, 0, EXPERTS, 2, 1], dtype=torch.int32, device=device)
+    problem = Experts(len(ids), device)
+    problem.d = guarded((len(ids), N), torch.bfloat16, device, "padded").tensor
+    b = [tensor.mT for tensor in problem.b]
+    deep_gemm.m_grouped_fp8_gemm_nn_contiguous(problem.a, b, problem.d, ids)
+    for expert in range(EXPERTS):
+        problem.check(expert, ids == expert)
+    assert not problem.d[[1, 4]].any()
+
+
+def test_psum_layout_follows_the_alignment_that_is_set():
+    problem, ends = Experts(96, "cpu"), torch.tensor([5, 32, 70, 96], dtype=torch.int32)
+    deep_gemm.set_mk_alignment_for_contiguous_layout(32)
+    try:
+        assert layout.get_m_alignment_for_contiguous_layout() == 32
         deep_gemm.m_grouped_fp8_gemm_nt_contiguous(
-            problem.a, problem.b, problem.d, torch.tensor(ids, dtype=torch.int32)
+            problem.a, problem.b, problem.d, ends, use_psum_layout=True
         )
-    assert problem.d.isnan().all()
+    finally:
+        best = deep_gemm.get_theoretical_mk_alignment_for_contiguous_layout(20)
+        deep_gemm.set_mk_alignment_for_contiguous_layout(best)
+    problem.check(0, slice(5))
+    problem.check(2, slice(32, 70))
+    assert deep_gemm.utils.get_mk_alignment_for_contiguous_layout() == 128
+
+
+@pytest.mark.parametrize("letters", ["nt", "nn", "tn", "tt"])
+def test_transposed_operands(letters):
+    problem, d = Gemm.random(3, N, K, "cpu"), nans(3, N, device="cpu")
+    a, b = (
+        [tensor.T for tensor in pair] if flipped else pair
+        for pair, flipped in zip(
+            pairs(problem), (letters[0] == "t", letters[1] == "n"), strict=True
+        )
+    )
+    getattr(deep_gemm, f"fp8_fp4_gemm_{letters}")(a, b, d)
+    problem.assert_result(d)
+
+
+@both
+def test_layout_helpers(library, device):
+    assert [library.get_tma_aligned_size(7, size) for size in (1, 4)] == [16, 8]
+    problem, transform = Gemm.random(7, N, K, device), library.transform_sf_into_required_layout
+    a_scale = transform(problem.a_scale, 7, K, (1, 128, 128), is_sfa=True)
+    assert a_scale.stride() == (1, 8) and torch.equal(a_scale, problem.a_scale)
+    b_scale = problem.b_scale[None]
+    assert torch.equal(transform(b_scale, N, K, (1, 128, 128), 1, False), b_scale)
+    assert torch.equal(transform(b_scale, N, K, (128, 128), 1), b_scale)
+
+
+def test_layout_helpers_refuse():
+    with pytest.raises(ValueError, match=r"sf has shape \(2, 4\), expected \(256, 4\)"):
+        deep_gemm.transform_sf_into_required_layout(torch.ones(2, 4), N, K, (1, 128))
+    with pytest.raises(ValueError, match="expected three sizes with is_sfa"):
+        deep_gemm.transform_sf_into_required_layout(torch.ones(2, 4), N, K, (1, 128, 128))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_launch_settings_are_remembered(device):
+    for value in (True, False):
+        deep_gemm.set_pdl(value)
+        assert deep_gemm.get_pdl() is value
+    deep_gemm.set_num_sms(24)
+    assert deep_gemm.get_num_sms() == 24
+    deep_gemm.set_num_sms(0)
+    if device == "cuda":
+        assert deep_gemm.get_num_sms() == torch.cuda.get_device_properties(0).multi_processor_count
 
 
 @pytest.mark.gpu
 def test_one_graph_serves_any_contiguous_layout():
     problem = Experts(512, "cuda")
-    layout = torch.zeros(512, dtype=torch.int32, device="cuda")
+    given = torch.zeros(512, dtype=torch.int32, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # A synchronisation would break the capture.
-        deep_gemm.m_grouped_fp8_gemm_nt_contiguous(problem.a, problem.b, problem.d, layout)
+        deep_gemm.m_grouped_fp8_gemm_nt_contiguous(problem.a, problem.b, problem.d, given)
     for sizes in [(1, 128, 100, 7), (0, 0, 300, 128)]:
         ids, spans = contiguous_layout(sizes, "cuda")
-        layout.copy_(ids)
+        given.copy_(ids)
         graph.replay()
         for expert, span in enumerate(spans):
             problem.check(expert, span)

@@ -8,7 +8,7 @@ from tests.ssu.calls import SMALL_MAMBA1, STORED, Shape, decoded, exact, make_ca
 from warpkiln.compat import flashinfer, mamba_ssm
 
 MAMBA_SSM = "mamba_ssm.ops.triton.selective_state_update"
-both_flashinfers = on_both_sides("warpkiln.compat.flashinfer", "flashinfer.mamba")
+both_flashinfers = on_both_sides("warpkiln.compat.flashinfer.mamba", "flashinfer.mamba")
 both_mamba_ssms = on_both_sides("warpkiln.compat.mamba_ssm", MAMBA_SSM)
 MAMBA2 = Shape(8, 64, 128, 2)
 SLOTS = {"slots": 12, "state_batch_indices": [3, 9, 0]}
@@ -63,6 +63,29 @@ def test_flashinfer_one_token(library, device, state_dtype):
 
 
 @both_flashinfers
+@pytest.mark.parametrize("algorithm", ["simple", "vertical", "horizontal"])
+def test_flashinfer_algorithms(library, device, algorithm):
+    check(library, make_call(device, MAMBA2, **SLOTS), algorithm=algorithm, backend="flashinfer")
+
+
+@both_flashinfers
+@pytest.mark.parametrize("pad", [-1, 5])
+@pytest.mark.parametrize("lead", [(3,), (3, 4)], ids=str)
+def test_flashinfer_runs_a_padded_row_from_zeros(library, device, lead, pad):
+    call = make_call(device, MAMBA2, lead, slots=6, state_batch_indices=[3, pad, 0])
+    # Slot 4 stands in for the padding: it is zero, and the reference does not store it.
+    call["state"][4] = 0
+    means = {
+        name: torch.tensor(slots, device=device)
+        for name, slots in (
+            ("state_batch_indices", [3, 4, 0]),
+            ("dst_state_batch_indices", [3, -1, 0]),
+        )
+    }
+    check(library, call, means=means, pad_slot_id=pad, cache_steps=sum(lead[1:]))
+
+
+@both_flashinfers
 def test_flashinfer_cache_steps_add_a_dimension(library, device):
     call = make_call(device, MAMBA2, **SLOTS)
     out = check(library, call, cache_steps=1)
@@ -95,9 +118,9 @@ def test_flashinfer_variable_lengths(library, device):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"algorithm": "vertical"}, NotImplementedError, "algorithm is 'vertical'"),
-        ({"backend": "cake"}, NotImplementedError, "backend is 'cake'"),
-        ({"rand_seed": torch.tensor([1]), "philox_rounds": 5}, NotImplementedError, "philox"),
+        ({"algorithm": "diagonal"}, ValueError, "algorithm is 'diagonal'"),
+        ({"backend": "pie"}, ValueError, "backend is 'pie'"),
+        ({"rand_seed": torch.tensor([1]), "philox_rounds": 0}, ValueError, "philox_rounds is 0"),
         ({"cache_steps": -1}, ValueError, "cache_steps is -1"),
         ({"cache_steps": 5}, ValueError, "expected cache_steps = 5"),
         ({"dst_state_batch_indices": torch.arange(3)}, ValueError, "dst_state_batch_indices is"),

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not _C.cuinfer_load_error(), reason="libcuinfer.
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_compat_falls_back_with_one_warning(device):
-    cuinfer._has_library.cache_clear()
+    cuinfer._warn_once.cache_clear()
     with pytest.warns(RuntimeWarning, match="torch stands in for cuinfer: libcuinfer") as caught:
         for function, batch in ((cuinfer.cuinfer_gemm, None), (cuinfer.cuinfer_gemm_batched, 2)):
             for trans_b in (False, True):

@@ -151,3 +151,15 @@ def test_compat_uses_the_library(state, trans_b):
             problem = random(3, 5, 7, batch=batch, trans_b=trans_b)
             problem.assert_result(function(problem.a, problem.b, trans_b))
     assert state.calls == 2
+
+
+def test_compat_falls_back_only_if_the_library_gives_no_handle(state):
+    problem = random(3, 5, 7, trans_b=False)
+    state.tensor_device, state.create_status = 6, 8
+    with pytest.warns(RuntimeWarning, match="stands in for cuinfer: cuinferCreate") as caught:
+        for _ in range(2):
+            problem.assert_result(cuinfer_gemm(problem.a, problem.b))
+    assert len(caught) == 1 and state.calls == 0
+    state.create_status, state.gemm_status = 0, 8
+    with pytest.raises(RuntimeError, match="cuinferCustomGemm failed"):
+        cuinfer_gemm(problem.a, problem.b)

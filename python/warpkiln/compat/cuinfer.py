@@ -1,4 +1,4 @@
-"""Float16 products through Iluvatar's cuinfer, or through torch where that library is missing."""
+"""Float16 products through Iluvatar's cuinfer, or through torch where it cannot start."""
 
 import functools
 import warnings
@@ -13,10 +13,8 @@ __all__ = ["cuinfer_gemm", "cuinfer_gemm_batched"]
 
 
 @functools.cache
-def _has_library() -> bool:
-    if error := _C.cuinfer_load_error():
-        warnings.warn(f"torch stands in for cuinfer: {error}", RuntimeWarning, stacklevel=4)
-    return not error
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"torch stands in for cuinfer: {reason}", RuntimeWarning, stacklevel=4)
 
 
 def _multiply(A: Tensor, B: Tensor, trans_b: bool, rank: int) -> Tensor:
@@ -30,7 +28,14 @@ def _multiply(A: Tensor, B: Tensor, trans_b: bool, rank: int) -> Tensor:
         raise ValueError(
             f"B has shape {tuple(B.shape)}, expected the batch and K of A, {tuple(A.shape)}"
         )
-    return gemm(A, right) if _has_library() else A @ right
+    if not (reason := _C.cuinfer_load_error()):
+        try:
+            return gemm(A, right)
+        except RuntimeError as error:
+            if not (reason := str(error)).startswith("cuinferCreate failed"):
+                raise
+    _warn_once(reason)
+    return A @ right
 
 
 def cuinfer_gemm(A: Tensor, B: Tensor, trans_b: bool = False) -> Tensor:

@@ -1,53 +1,15 @@
-"""In place of `flashinfer.gemm` and `flashinfer.mamba`, as of FlashInfer 0.7.8."""
+"""In place of `flashinfer.mamba`."""
 
 import torch
 from torch import Tensor
 
-from warpkiln.compat._options import require_option
+from warpkiln.compat._options import accept_hint
 from warpkiln.ops import _ssu
 from warpkiln.ops._dispatch import require_tensor
-from warpkiln.ops._fp8_gemm import fp8_gemm
-from warpkiln.ops._quantize_fp8 import BLOCK
 
-__all__ = ["fp8_blockscale_gemm_sm90", "selective_state_update"]
+__all__ = ["selective_state_update"]
 
-
-def _logical_scale(scale: Tensor, m: int, k: int) -> Tensor:
-    """FlashInfer reads the memory as (K/128, M rounded up to 4), whatever the shape says."""
-    require_tensor("input_scale", scale)
-    blocks, rows = -(-k // BLOCK), m + -m % 4
-    if scale.dim() == 1 and len(scale) >= blocks * rows:
-        return scale[: blocks * rows].view(blocks, rows).T[:m]
-    if scale.shape == (blocks, rows) and (scale.stride(1) == 1 or m == 0):
-        return scale.T[:m]
-    if scale.shape in ((m, blocks), (rows, blocks)) and (scale.stride(0) == 1 or m <= 1):
-        return scale[:m]
-    # Taking row-major scales as they are meant would go wrong just when the tensor is square.
-    raise ValueError(
-        f"input_scale has shape {tuple(scale.shape)} and strides {scale.stride()}, expected"
-        f" row-major ({blocks}, {rows}) or column-major ({m}, {blocks}), which is what FlashInfer"
-        " reads; warpkiln.fp8_gemm takes any strides"
-    )
-
-
-def fp8_blockscale_gemm_sm90(
-    input: Tensor,
-    weight: Tensor,
-    input_scale: Tensor | None = None,
-    weight_scale: Tensor | None = None,
-    out: Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    *,
-    backend: str = "auto",
-) -> Tensor:
-    """`warpkiln.fp8_gemm`, with `input_scale` in the memory order that FlashInfer reads."""
-    require_option("backend", backend, "auto")
-    require_tensor("input", input)
-    if input.dim() != 2:
-        raise ValueError(f"input has shape {tuple(input.shape)}, expected (M, K)")
-    if input_scale is not None:
-        input_scale = _logical_scale(input_scale, *input.shape)
-    return fp8_gemm(input, weight, input_scale, weight_scale, out=out, out_dtype=out_dtype)
+_ALGORITHMS = ("auto", "simple", "vertical", "horizontal", "async_horizontal")
 
 
 def selective_state_update(
@@ -81,11 +43,12 @@ def selective_state_update(
     """`warpkiln.selective_state_update`, with the conventions of FlashInfer on Hopper.
 
     A call of several tokens that is given `intermediate_states_buffer` leaves `state` as it is.
+    A padded sequence gives the output of a state of zeros.
     """
-    require_option("backend", backend, "auto")
-    require_option("algorithm", algorithm, "auto")
-    if rand_seed is not None:
-        require_option("philox_rounds", philox_rounds, 10)
+    accept_hint("backend", backend, "auto", "flashinfer", "cake")
+    accept_hint("algorithm", algorithm, *_ALGORITHMS)
+    if rand_seed is not None and philox_rounds < 1:
+        raise ValueError(f"philox_rounds is {philox_rounds}, expected at least 1")
     require_tensor("x", x)
     packed = cu_seqlens is not None
     if cache_steps < packed:
@@ -111,18 +74,12 @@ def selective_state_update(
         longer = isinstance(table, Tensor) and table.dim() and len(table) > batch
         return table[:batch] if table is not None and longer else table
 
+    inputs = (x, dt, A, B, C, D, z, dt_bias, dt_softplus)
+    slots, accepted = of_batch(state_batch_indices), of_batch(num_accepted_tokens)
     result = _ssu.selective_state_update(
         state,
-        x,
-        dt,
-        A,
-        B,
-        C,
-        D,
-        z,
-        dt_bias,
-        dt_softplus,
-        of_batch(state_batch_indices),
+        *inputs,
+        slots,
         pad_slot_id=pad_slot_id,
         out=_like(out, x),
         dst_state_batch_indices=of_batch(dst_state_batch_indices),
@@ -130,11 +87,23 @@ def selective_state_update(
         state_scale=state_scale,
         rand_seed=rand_seed,
         cu_seqlens=cu_seqlens,
-        num_accepted_tokens=of_batch(num_accepted_tokens),
+        num_accepted_tokens=accepted,
         intermediate_states_buffer=intermediate_states_buffer,
         intermediate_state_scales=intermediate_state_scales,
         intermediate_state_indices=of_batch(intermediate_state_indices),
     )
+    if slots is not None:
+        # Padded sequences have got zeros. Now they alone run, from the zeros of slot 1.
+        result += _ssu.selective_state_update(
+            state.new_zeros((2, *state.shape[1:]), dtype=torch.float32),
+            *inputs,
+            torch.eq(slots, pad_slot_id, out=slots.new_empty(slots.shape)),
+            pad_slot_id=0,
+            out=result.new_empty(result.shape),
+            disable_state_update=True,
+            cu_seqlens=cu_seqlens,
+            num_accepted_tokens=accepted,
+        )
     if out is not None:
         return out
     # FlashInfer's result keeps the dimensions of heads and tokens that it adds to `x`.
