@@ -32,7 +32,15 @@ def versions() -> str:
 
 
 def _print_wrapped(text: str, indent: str = "") -> None:
-    print(textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent + "    "))
+    print(
+        textwrap.fill(
+            text,
+            100,
+            initial_indent=indent,
+            subsequent_indent=indent + "    ",
+            break_on_hyphens=False,
+        )
+    )
 
 
 def _print_evidence() -> None:

@@ -104,9 +104,9 @@ def test_float32_from_subnormal_to_huge(device, format):
 
 @for_each_format
 def test_agrees_with_gfloat(format):
-    import gfloat.formats  # The GPU runners do without it.
-
-    info = getattr(gfloat.formats, f"format_info_mxfp{4 if format == 'e2m1' else 8}_{format}")
+    gfloat = pytest.importorskip("gfloat")  # The GPU bundle does not ask for it.
+    formats = pytest.importorskip("gfloat.formats")
+    info = getattr(formats, f"format_info_mxfp{4 if format == 'e2m1' else 8}_{format}")
     x = spread(100, 32)
     x[0] = 0
     expected = [
