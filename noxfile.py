@@ -186,6 +186,15 @@ def servers(session: nox.Session) -> None:
 
 
 @nox.session
+def newest(session: nox.Session) -> None:
+    """Test layers and loaders on the newest torch and transformers. It takes Bazel options."""
+    python = shared_venv("newest", ROOT / "tests/integrations/newest.txt") / "bin/python"
+    tests = ["//tests/commands", "//tests/integrations", "//tests/nn"]
+    env = {"WARPKILN_PYTHON": str(python)}
+    session.run(ROOT / "tools/bazel", "test", *session.posargs, *tests, env=env)
+
+
+@nox.session
 def triton(session: nox.Session) -> None:
     """Ask Triton for AMD's lane layouts and descriptors again. `-- --check` only compares."""
     python = shared_venv("triton", ROOT / "tests/amd/requirements.txt") / "bin/python"

@@ -2,7 +2,7 @@
 
 from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
-from warpkiln.integrations.transformers import patch
+from warpkiln.integrations.transformers._patching import from_pretrained, patch
 from warpkiln.ops._causal_conv1d import causal_conv1d_update
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._gemm import gemm
@@ -20,6 +20,7 @@ __all__ = [
     "dequantize_mx",
     "fp8_gemm",
     "fp8_grouped_gemm",
+    "from_pretrained",
     "gemm",
     "kernels",
     "moe",

@@ -17,6 +17,7 @@ _COMMANDS = {"info": _info, "demo": demo, "check": check, "bench": bench}
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="warpkiln")
+    parser.add_argument("--version", action="version", version=_info.versions())
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         module.add_arguments(

@@ -56,8 +56,20 @@ _MODELS = {
         "first_k_dense_replace": 1,
     },
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96},
+    # Stacked as (E, K, N), with a square down projection.
+    "llama4_text": {"num_local_experts": 2, "intermediate_size": 192, "intermediate_size_mlp": 64},
+    # Its experts are stored as w1, w2 and w3, in a module that transformers renames.
+    "mixtral": {"num_local_experts": 2, "intermediate_size": 64},
+    # It stores several projections as one.
+    "hrm_text": {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2},
 }
-_PROJECTION = r"_proj\w*\.weight$"
+_MODELS["deepseek_v32"] = {
+    **_MODELS["deepseek_v3"],
+    "index_n_heads": 2,
+    "index_head_dim": 64,
+    "index_topk": 16,
+}
+_PROJECTION = r"(_proj\w*|\.w\d)\.weight$"
 
 
 def random_model(kind, **changes):
@@ -68,7 +80,7 @@ def random_model(kind, **changes):
         for name, parameter in model.named_parameters():
             if name.endswith("bias"):
                 parameter.normal_(0, 0.3)
-            elif "_proj" in name:
+            elif "_proj" in name and parameter.dim() > 1:
                 # Like scales in every block would hide a wrong index.
                 parameter[..., :128] *= 2
                 parameter[..., 128:, :] *= 0.4
@@ -85,11 +97,25 @@ def _fp8(suffix, scale_dtype, pow2=False):
     return quantize
 
 
-def _mx(format, *suffixes):
+def _fp8_by(dims, scale_dtype, shape, input_scale=False):
+    """One scale for the largest magnitude over `dims`."""
+
+    def quantize(key, weight):
+        scale = (weight.float().abs().amax(dims, keepdim=True) / 440).to(scale_dtype)
+        codes = (weight / scale.float()).to(torch.float8_e4m3fn)
+        tensors = {key: codes, f"{key}_scale": scale.reshape(shape)}
+        if input_scale:
+            tensors[key.removesuffix("weight") + "input_scale"] = torch.rand(())
+        return tensors, codes.float() * scale.float()
+
+    return quantize
+
+
+def _mx(format, *suffixes, scale_dtype=torch.uint8):
     def quantize(key, weight):
         codes, scale = reference.quantize_mx(weight, format)
         values = reference.dequantize_mx(codes, scale, format, dtype=torch.float32)
-        return {key + suffixes[0]: codes, key + suffixes[1]: scale}, values
+        return {key + suffixes[0]: codes, key + suffixes[1]: scale.view(scale_dtype)}, values
 
     return quantize
 
@@ -98,6 +124,43 @@ def _gpt_oss(key, weight):
     tensors, values = _mx("e2m1", "_blocks", "_scales")(key, weight.mT)
     tensors[f"{key}_blocks"] = tensors[f"{key}_blocks"].unflatten(-1, (-1, 16))
     return tensors, values.mT
+
+
+def _deepseek_v4(key, weight):
+    """Its experts are MXFP4 in int8, the rest is FP8, and all scales are e8m0."""
+    if ".experts." in key:
+        tensors, values = _mx("e2m1", "", "_scale", scale_dtype=torch.float8_e8m0fnu)(key, weight)
+        tensors[key] = tensors[key].view(torch.int8)
+    else:
+        tensors, values = _fp8("_scale", torch.float8_e8m0fnu, pow2=True)(key, weight)
+    tensors[key.removesuffix("weight") + "scale"] = tensors.pop(f"{key}_scale")
+    return tensors, values
+
+
+def _stacked_fp8(key, weight):
+    """ModelOpt's one scale for all the experts of a projection."""
+    tensors, values = _fp8_by((0, 1, 2), torch.float32, ())(key, weight)
+    scales = {f"{key}_weight_scale": tensors[f"{key}_scale"], f"{key}_input_scale": torch.rand(())}
+    return {key: tensors[key], **scales}, values
+
+
+def _as_single_experts(key, weight):
+    """Llama 4 as Meta's FP8 checkpoint has it: a linear layer for each expert."""
+    experts, _, projection = key.rpartition(".")
+    names = ["gate_proj", "up_proj"] if projection == "gate_up_proj" else [projection]
+    tensors, values = {}, torch.empty_like(weight, dtype=torch.float32)
+    for expert, (matrix, exact) in enumerate(zip(weight.mT, values.mT, strict=True)):
+        for name, rows, out in zip(
+            names, matrix.chunk(len(names)), exact.chunk(len(names)), strict=True
+        ):
+            stored, out[:] = _BY_CHANNEL(f"{experts}.{expert}.{name}.weight", rows)
+            tensors.update(stored)
+    return tensors, values
+
+
+def _mixed(key, weight):
+    """Up and down projections differ, and so do attention's."""
+    return (_mx("e2m1", "_packed", "_scale") if "down" in key else _BY_CHANNEL)(key, weight)
 
 
 def _deepseek(**entries):
@@ -116,6 +179,9 @@ def _compressed(format, **weights):
     }
 
 
+_BY_CHANNEL = _fp8_by(-1, torch.float16, (-1, 1))
+_CHANNELS = _compressed("float-quantized", num_bits=8, strategy="channel")
+_STACKED = r"experts\.\w+_proj$"
 # The keys that a format quantises, how, and its quantization_config.
 FORMATS = {
     "fp8": (_PROJECTION, _fp8("_scale_inv", torch.float32), _deepseek()),
@@ -139,8 +205,26 @@ FORMATS = {
         _mx("e2m1", "_packed", "_scale"),
         _compressed("mxfp4-pack-quantized", num_bits=4, strategy="group", group_size=32),
     ),
+    "fp8 not ue8m0": (_PROJECTION, _fp8("_scale_inv", torch.float32), _deepseek(scale_fmt="ue8m0")),
+    "autofp8": (
+        _PROJECTION,
+        _fp8_by((0, 1), torch.float32, (), input_scale=True),
+        {"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]},
+    ),
+    "fp8 by channel": (_PROJECTION, _BY_CHANNEL, _CHANNELS),
+    "compressed mxfp4 e8m0": (
+        _PROJECTION,
+        _mx("e2m1", "_packed", "_scale", scale_dtype=torch.float8_e8m0fnu),
+        _compressed("mxfp4-pack-quantized", num_bits=4, strategy="group", group_size=32),
+    ),
+    "deepseek-v4": (_PROJECTION, _deepseek_v4, _deepseek(scale_fmt="ue8m0")),
+    "mixed": (_PROJECTION, _mixed, _CHANNELS),
+    "some experts": (rf"^(?!.*experts\.(1\.|2\.up)).*{_PROJECTION}", _BY_CHANNEL, _CHANNELS),
+    "stacked fp8": (_STACKED, _fp8("_scale_inv", torch.float32), _deepseek()),
+    "stacked modelopt": (_STACKED, _stacked_fp8, {"quant_method": "modelopt", "quant_algo": "FP8"}),
+    "single experts": (_STACKED, _as_single_experts, _CHANNELS),
     "mxfp4": (
-        r"experts\.\w+_proj$",
+        _STACKED,
         _gpt_oss,
         {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]},
     ),
@@ -148,7 +232,9 @@ FORMATS = {
 
 
 def tensors_in(folder):
-    return load_file(folder / "model.safetensors")
+    """Copies, so that the files may be overwritten."""
+    files = sorted(folder.glob("*.safetensors"))
+    return {key: tensor.clone() for file in files for key, tensor in load_file(file).items()}
 
 
 def write_tensors(folder, tensors):

@@ -1,19 +1,33 @@
 """FP8 and MXFP4 checkpoints load as stored, compute as transformers does, and save unchanged."""
 
 import copy
+import json
 import pickle
+import shutil
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from transformers.integrations.finegrained_fp8 import FP8Experts, FP8GroupedLinear
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 import warpkiln as wk
 from tests.integrations import checkpoints
+from tests.integrations.comparing import (
+    FP8_BOUND,
+    MX_BOUND,
+    TOKENS,
+    assert_layers_agree,
+    assert_same_checkpoint,
+    error,
+    generate,
+    logits,
+)
 from tests.support.devices import DEVICES
 from tests.support.tensors import assert_same_bits
 from warpkiln.integrations.transformers import from_pretrained
-from warpkiln.ops._kernels import record_kernels
+from warpkiln.integrations.transformers._stored import DEEPSEEK, store
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 CASES = {
@@ -29,11 +43,19 @@ CASES = {
     "deepseek-v3": ("deepseek_v3", "fp8", {}),
     "nemotron-h": ("nemotron_h", "fp8", {}),
     "gpt-oss": ("gpt_oss", "mxfp4", {}),
+    "scales that ue8m0 would round": ("qwen3_moe", "fp8 not ue8m0", {}),
+    "mx scales typed as e8m0": ("qwen3_moe", "compressed mxfp4 e8m0", {}),
+    "experts 320 wide": ("qwen3_moe", "fp8", {"moe_intermediate_size": 320}),
+    "experts, autofp8": ("qwen3_moe", "autofp8", {}),
+    "nemotron-h, by channel": ("nemotron_h", "fp8 by channel", {}),
+    "mixtral, by tensor": ("mixtral", "autofp8", {}),
+    "deepseek-v4's tensors": ("qwen3_moe", "deepseek-v4", {}),
+    "formats mixed in a layer": ("qwen3_moe", "mixed", {}),
+    "some experts in 16 bits": ("qwen3_moe", "some experts", {}),
+    "gpt-oss, fp8": ("gpt_oss", "stacked fp8", {"intermediate_size": 192}),
+    "llama-4, stacked": ("llama4_text", "stacked modelopt", {}),
+    "llama-4, single experts": ("llama4_text", "single experts", {}),
 }
-TOKENS = torch.randint(1, 128, (2, 9), generator=torch.Generator().manual_seed(0))
-# Of a layer's output, in norm. Rounding to e4m3 moves values by 2.7% rms, and an expert does it
-# to both factors of its activation and to their product. MX layers only round to bfloat16.
-FP8_BOUND, MX_BOUND = 2**-4, 2**-6
 
 
 @pytest.fixture(scope="module")
@@ -48,56 +70,6 @@ def written(tmp_path_factory):
         return cache[case]
 
     return get
-
-
-def error(got, expected):
-    return ((got.cpu().float() - expected).norm() / expected.norm()).item()
-
-
-@torch.no_grad()
-def logits(model):
-    return model(TOKENS.to(model.device)).logits
-
-
-def generate(model, **options):
-    prompt = TOKENS.to(model.device)
-    return model.generate(
-        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=4, do_sample=False, **options
-    )
-
-
-@torch.no_grad()
-def assert_layers_agree(model, exact, bound):
-    """Layer by layer on the same inputs, since one changed choice of expert moves all logits."""
-    errors = {}
-
-    def compare(name):
-        def hook(module, inputs, output):
-            wide = [x.cpu().float() if x.is_floating_point() else x.cpu() for x in inputs]
-            errors[name] = error(output, exact.get_submodule(name)(*wide))
-
-        return model.get_submodule(name).register_forward_hook(hook)
-
-    hooks = [
-        compare(name)
-        for name, module in model.named_modules()
-        if any(tensor.element_size() == 1 for tensor in module.parameters(recurse=False))
-    ]
-    with record_kernels() as launches:
-        logits(model)
-    for hook in hooks:
-        hook.remove()
-    assert len(errors) == len(hooks) > 0
-    assert max(errors.values()) < bound, errors
-    assert launches.total() >= len(errors) or model.device.type == "cpu"
-
-
-def assert_same_checkpoint(folder, original):
-    got, expected = checkpoints.tensors_in(folder), checkpoints.tensors_in(original)
-    assert got.keys() == expected.keys()
-    for key, tensor in expected.items():
-        widened = got[key].dtype == torch.float32 and ("scale" in key or "bias" in key)
-        assert_same_bits(got[key], tensor.float() if widened else tensor)
 
 
 @on_each_device
@@ -118,7 +90,7 @@ def test_loads_computes_generates_and_saves(case, device, written, tmp_path):
 
 
 @on_each_device
-@pytest.mark.parametrize("case", ["experts, fp8", "gelu experts, compressed mxfp4", "gpt-oss"])
+@pytest.mark.parametrize("case", ["experts, autofp8", "gelu experts, compressed mxfp4", "gpt-oss"])
 def test_compiles_to_one_graph(case, device, written):
     torch._dynamo.reset()
     model = from_pretrained(written(case)[0]).to(device)
@@ -142,16 +114,33 @@ def test_generates_with_inductor_and_cuda_graphs(tmp_path):
     assert error(got.logits[1], expected.logits[1].cpu()) < FP8_BOUND
 
 
-@pytest.mark.gpu
-def test_patches_what_transformers_loaded(written):
-    pytest.importorskip("accelerate")
+@on_each_device
+def test_patches_what_transformers_loaded(device, written, tmp_path, monkeypatch):
+    if device == "cpu":  # There it would expand the weights.
+        monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *a, **k: None)
+    else:
+        pytest.importorskip("accelerate")
     folder, exact = written("experts, fp8")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cuda")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).to(device)
     changed = wk.patch(model)
     assert changed["model.layers.1.mlp.experts"] == "moe"
     assert changed["model.layers.0.mlp.up_proj"] == "fp8_gemm"
     assert_layers_agree(model, exact, FP8_BOUND)
     assert generate(model).shape == (2, 13)
+    model.save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+
+
+def test_layers_offloaded_to_disk(written, tmp_path):
+    pytest.importorskip("accelerate")
+    folder = written("experts, autofp8")[0]
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.norm"], "cpu")
+    places.update({"model.layers.0": "cpu", "model.layers.1": "disk", "lm_head": "cpu"})
+    model = from_pretrained(folder, device_map=places, offload_folder=tmp_path / "offloaded")
+    assert_same_bits(logits(model), logits(from_pretrained(folder)))
+    model.save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+    assert_same_bits(logits(from_pretrained(folder, device_map="auto").cpu()), logits(model))
 
 
 @pytest.mark.gpu
@@ -184,18 +173,6 @@ def test_an_fp8_model_is_not_packed_too(written):
     assert model.config.quantization_config["quant_method"] == "fp8"
 
 
-@on_each_device
-@pytest.mark.parametrize("kind", ["llama", "qwen3_moe"])
-def test_quantises_and_saves_an_fp8_checkpoint(kind, device, written, tmp_path):
-    folder, exact = written({"llama": "llama, fp8", "qwen3_moe": "experts, fp8"}[kind])
-    model = checkpoints.random_model(kind).to(device)
-    assert len(wk.patch(model, quantize="fp8")) == {"llama": 14, "qwen3_moe": 12}[kind]
-    assert_layers_agree(model, exact, FP8_BOUND)
-    model.save_pretrained(tmp_path)
-    assert_same_checkpoint(tmp_path, folder)
-    assert_same_bits(logits(from_pretrained(tmp_path).to(device)), logits(model))
-
-
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_other_dtypes_and_options(dtype, written):
     folder, exact = written("experts, fp8")
@@ -217,6 +194,73 @@ def test_casts_and_partial_loads_cannot_spoil_codes_or_scales(case, written):
         with pytest.raises(ValueError, match=f"expected it beside {key}"):
             model.load_state_dict({key: state[key]}, strict=False)
     assert logits(model).dtype == torch.bfloat16
+
+
+def test_a_sharded_checkpoint_whose_scales_lie_apart(written, tmp_path):
+    model = from_pretrained(written("experts 320 wide")[0])
+    model.save_pretrained(tmp_path, max_shard_size="100KB")
+    tensors = checkpoints.tensors_in(tmp_path)
+    assert_same_checkpoint(tmp_path, written("experts 320 wide")[0])
+    for file in tmp_path.glob("*.safetensors"):
+        file.unlink()
+    files = {key: f"{'scale' in key}-{i % 3}.safetensors" for i, key in enumerate(tensors)}
+    for file in set(files.values()):
+        save_file({key: tensors[key] for key in files if files[key] == file}, tmp_path / file)
+    index = {"metadata": {}, "weight_map": files}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert_same_bits(logits(from_pretrained(tmp_path)), logits(model))
+
+
+def test_saves_over_the_files_that_it_loaded(written, tmp_path):
+    folder = written("experts, autofp8")[0]
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    copy.deepcopy(from_pretrained(tmp_path)).save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+
+
+@pytest.mark.parametrize(
+    ("case", "listed"),
+    [
+        ("experts, fp8", ["model.layers.0.mlp.gate"]),  # It begins gate_proj's name too.
+        ("experts, fp8", ["model.layers.1", "model.layers.1.mlp.experts.2.up_proj"]),
+        ("nemotron-h", ["backbone.layers.0.mixer.in_proj", "backbone.embeddings"]),
+        ("some experts in 16 bits", []),
+    ],
+)
+def test_a_wrong_list_of_skipped_layers_changes_nothing(case, listed, written, tmp_path):
+    folder = written(case)[0]
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    entries = checkpoints.config_in(folder)["quantization_config"]
+    lists = {"modules_to_not_convert": listed, "ignore": listed}
+    checkpoints.write_quantization_config(tmp_path, entries | lists)
+    assert_same_bits(logits(from_pretrained(tmp_path)), logits(from_pretrained(folder)))
+
+
+def test_an_excluded_layer_is_expanded_and_saved_as_it_came(written, tmp_path):
+    folder, exact = written("experts 320 wide")
+    model = wk.from_pretrained(
+        folder, exclude=["experts", "layers.0.*.q_proj"], dtype=torch.float32
+    )
+    for name in ("1.mlp.experts.gate_up_proj", "0.self_attn.q_proj.weight"):
+        assert_same_bits(*(m.model.layers.get_parameter(name).data for m in (model, exact)))
+    assert_layers_agree(model, exact, FP8_BOUND)
+    model.bfloat16().save_pretrained(tmp_path)
+    assert_same_checkpoint(tmp_path, folder)
+
+
+def test_a_weight_that_the_model_reads_itself_is_expanded(tmp_path):
+    folder, exact = checkpoints.write(tmp_path, "deepseek_v32", "fp8")
+    with pytest.warns(UserWarning, match="weights_proj.weight and 1 more, because the model reads"):
+        model = from_pretrained(folder)
+    assert_layers_agree(model, exact, FP8_BOUND)
+
+
+def test_projections_that_are_stored_as_one(tmp_path):
+    folder, exact = checkpoints.write(tmp_path, "hrm_text", "fp8")
+    model = from_pretrained(folder)
+    assert_layers_agree(model, exact, FP8_BOUND)
+    model.save_pretrained(tmp_path / "saved")
+    assert_same_bits(logits(from_pretrained(tmp_path / "saved")), logits(model))
 
 
 def test_a_copy_has_its_own_weights(written):
@@ -254,8 +298,7 @@ def test_fp4_experts_without_a_gate_and_a_skipped_choice(device):
     values = []
     for name, shape in (("up_proj", (2, 96, 64)), ("down_proj", (2, 64, 96))):
         codes, scales = wk.quantize_mx(torch.randn(shape), "e2m1")
-        getattr(experts, name).data = codes.view(torch.int8)
-        getattr(experts, f"{name}_scale_inv").data = scales.view(torch.float8_e8m0fnu)
+        store(experts, name, DEEPSEEK, codes.view(torch.int8), scales.view(torch.float8_e8m0fnu))
         values.append(wk.dequantize_mx(codes, scales, "e2m1", dtype=torch.float32))
     x, ids = torch.randn(3, 64), torch.tensor([[1, 2], [2, 0], [0, 1]])
     weights = torch.rand(3, 2)
@@ -293,28 +336,3 @@ def test_refuses_before_it_changes_anything():
         wk.patch("Qwen/Qwen3-8B-FP8")
     with pytest.raises(ValueError, match="quantize is 'int4'"):
         wk.patch(model, quantize="int4")
-
-
-def test_loader_refuses(tmp_path):
-    folder, _ = checkpoints.write(tmp_path, "llama", "compressed fp8")
-    with pytest.raises(ValueError, match="already quantised"):
-        wk.patch(from_pretrained(folder), quantize="fp8")
-    with pytest.raises(TypeError, match="quantization_config is given"):
-        from_pretrained(folder, quantization_config={})
-    tensors = checkpoints.tensors_in(folder)
-    del tensors["model.layers.1.mlp.up_proj.weight_scale"]
-    checkpoints.write_tensors(folder, {key: value.clone() for key, value in tensors.items()})
-    with pytest.raises(ValueError, match=r"lacks model\.layers\.1\.mlp\.up_proj\.weight_scale"):
-        from_pretrained(folder)
-
-    entries = checkpoints.FORMATS["compressed fp8"][2]
-    checkpoints.write_quantization_config(folder, {**entries, "ignore": ["lm_head", "re:.*mlp"]})
-    with pytest.raises(ValueError, match=r"has model\.layers\.0\.mlp\.down_proj\.weight_scale"):
-        from_pretrained(folder)
-
-    int4 = copy.deepcopy(checkpoints.FORMATS["compressed mxfp4"][2])
-    int4["config_groups"]["group_0"]["weights"]["type"] = "int"
-    for entries, message in [({"quant_method": "awq"}, "by 'awq'"), (int4, "FP8_BLOCK or MXFP4")]:
-        checkpoints.write_quantization_config(folder, entries)
-        with pytest.raises(NotImplementedError, match=message):
-            from_pretrained(folder)

@@ -143,6 +143,13 @@ def test_quantising_keeps_the_weights_that_mamba_reads_itself(build):
     assert error(decode(model, tokens), expected) < 2**-2
 
 
+def test_says_so_when_it_cannot_switch_a_mamba_layer(build, monkeypatch):
+    model = build("mamba2", "cpu")[0]
+    monkeypatch.setattr(type(model.backbone.layers[0].mixer), "forward", lambda self, x: x)
+    with pytest.warns(UserWarning, match=r"left Mamba layers .*: backbone\.layers\.0\.mixer and 1"):
+        assert wk.patch(model) == {}
+
+
 def test_refuses_another_activation(build):
     with pytest.raises(NotImplementedError, match="activation is 'gelu'"):
         wk.patch(build("mamba", "cpu", hidden_act="gelu")[0])

@@ -67,7 +67,7 @@ def apply_without_casts(
         if probe.dtype != tensor.dtype:
             return tensor.to(probe.device)
         if tensor.dim() == 4:  # A memory format would reorder it.
-            return fn(tensor.data.flatten(-2)).unflatten(-1, tensor.shape[-2:])
+            return fn(tensor.data.flatten(-2)).view(tensor.shape)
         return fn(tensor)
 
     return torch.nn.Module._apply(module, move, recurse)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from warpkiln.integrations.transformers._modules import is_experts
 from warpkiln.nn._quantized import QuantizedLinear
 from warpkiln.nn._stored import Stored, apply_without_casts
 
-USE_OUR_LOADER = "load the model with warpkiln.integrations.transformers.from_pretrained"
+USE_OUR_LOADER = "load the model with warpkiln.from_pretrained"
 
 
 class Switch(NamedTuple):
@@ -22,14 +23,21 @@ def is_patched(module: torch.nn.Module) -> bool:
     return isinstance(module, QuantizedLinear) or "_warpkiln_patched" in vars(module)
 
 
-def require_patchable(name: str, module: torch.nn.Module) -> None:
-    """Another library's wrapper may hold a step, such as an all-reduce, that we would drop."""
-    forward = vars(module).get(_slot(module))
-    if forward is not None and getattr(forward, "__func__", None) is not type(module).forward:
-        raise NotImplementedError(
-            f"{name} has a forward from another library, expected its class's own:"
-            f" {USE_OUR_LOADER}, without tensor parallelism"
-        )
+def require_patchable(model: torch.nn.Module, name: str) -> None:
+    """Another library's wrapper may hold a step, such as an all-reduce, that we would drop.
+
+    A kernel from the hub, in place of the owner of some experts, would never call them.
+    """
+    owner = name.rpartition(".")[0]
+    from_hub = hasattr(model.get_submodule(owner), "kernel_layer_name")
+    for each in (name, owner) if from_hub and is_experts(model.get_submodule(name)) else (name,):
+        module = model.get_submodule(each)
+        forward = vars(module).get(_slot(module))
+        if forward is not None and getattr(forward, "__func__", None) is not type(module).forward:
+            raise NotImplementedError(
+                f"{each} has a forward from another library, expected its class's own:"
+                f" {USE_OUR_LOADER}, without tensor parallelism"
+            )
 
 
 def apply_switch(module: torch.nn.Module, switch: Switch) -> None:

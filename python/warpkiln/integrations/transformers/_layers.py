@@ -8,6 +8,14 @@ from torch import Tensor
 
 from warpkiln._weight import QuantizedWeight, narrow
 from warpkiln.integrations.transformers._forward import USE_OUR_LOADER, Switch
+from warpkiln.integrations.transformers._modules import (
+    has_gate,
+    is_experts,
+    is_gpt_oss_experts,
+    is_llama4_experts,
+    is_unstacked,
+    projections,
+)
 from warpkiln.integrations.transformers._stored import find
 from warpkiln.nn._stored import Stored
 from warpkiln.ops._moe import moe
@@ -20,63 +28,62 @@ def switch_for(name: str, module: Any) -> Switch | None:
             f"{name} has weights reordered for Triton, expected them as stored: {USE_OUR_LOADER}"
         )
     if isinstance(module, torch.nn.Linear):
-        weight = find(name, module, "weight")
-        if weight is None:
+        stored = find(name, module, "weight")
+        if stored is None:
             return None
         if hasattr(module, "n_groups"):
-            return _block_diagonal_switch(name, module, weight)
-        return Switch(partial(_linear, weight), weight.format.dense_op, (weight,))
-    if not is_experts(module):
-        return None
+            return _block_diagonal_switch(name, module, stored)
+        return Switch(partial(_linear, stored), stored.format.dense_op, (stored,))
+    return _experts_switch(name, module) if is_experts(module) else None
+
+
+def needs_switch(module: torch.nn.Module) -> bool:
+    return is_experts(module) and is_unstacked(module)
+
+
+def _experts_switch(name: str, module: Any) -> Switch | None:
+    if is_unstacked(module):
+        forward = _llama4_one_by_one if is_llama4_experts(module) else _one_by_one
+        return Switch(forward, "one expert at a time")
     up, down = (find(name, module, projection) for projection in projections(module))
     if up is None or down is None:
         return None
-    inner = getattr(module, down.codes).shape[-1]
-    if module.has_gate and _splits_a_block(up.weight(module), inner):
+    if type(module).__name__ == "FP8Experts" and module.has_gate:
         # Checkpoints scale the gate and up projections apart, and transformers joins them.
-        raise NotImplementedError(f"{name} is {inner} wide, expected a multiple of {BLOCK} in FP8")
+        inner = up.weight(module).codes.shape[-2] // 2
+        if _splits_a_block(up.weight(module), inner):
+            raise NotImplementedError(
+                f"{name} is {inner} wide, expected a multiple of {BLOCK}: {USE_OUR_LOADER}"
+            )
     if up.format == down.format and (activation := _fused_activation(module)):
         return Switch(partial(_fused_experts, up, down, activation), "moe", (up, down))
-    return Switch(partial(_experts, up, down), up.format.grouped_op, (up, down))
-
-
-def is_experts(module: torch.nn.Module) -> bool:
-    """Whether it follows transformers' interface for experts, whose decorator sets these."""
-    return all(hasattr(module, flag) for flag in ("has_gate", "has_bias", "is_transposed"))
-
-
-def is_plain_experts(module: Any) -> bool:
-    """Whether its weights are `(E, N, K)`, with the gate's rows first and no bias."""
-    return (
-        is_experts(module)
-        and module.is_concatenated
-        and not (module.has_bias or module.is_transposed)
-    )
-
-
-def projections(experts: Any) -> tuple[str, str]:
-    return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
+    ops = ", ".join(dict.fromkeys(each.format.grouped_op for each in (up, down)))
+    grouped = _llama4_experts if is_llama4_experts(module) else _experts
+    return Switch(partial(grouped, up, down), ops, (up, down))
 
 
 def _has_plain_gate(experts: Any) -> bool:
     """Whether its activation is `act_fn(gate) * up`, with the gate's rows first."""
     if type(experts).__name__ == "FP8Experts":
-        return experts.swiglu_alpha is None and experts.limit is None
+        options = ("swiglu_alpha", "limit", "gate_softcap")
+        return all(getattr(experts, option, None) is None for option in options)
     return bool(experts._apply_gate.__name__ == "_default_apply_gate")
 
 
 def _fused_activation(experts: Any) -> str | None:
-    if type(experts).__name__ == "GptOssExperts":
+    if is_gpt_oss_experts(experts):
         return "gpt_oss"
+    if is_llama4_experts(experts) or getattr(experts, "has_post_expert_norm", False):
+        return None
     silu = type(getattr(experts, "act_fn", None)).__name__ in ("SiLU", "SiLUActivation")
     return "silu" if silu and experts.has_gate and _has_plain_gate(experts) else None
 
 
-def _block_diagonal_switch(name: str, module: Any, weight: Stored) -> Switch:
+def _block_diagonal_switch(name: str, module: Any, stored: Stored) -> Switch:
     rows = module.out_features // module.n_groups
-    if _splits_a_block(weight.weight(module), rows):
+    if _splits_a_block(stored.weight(module), rows):
         raise NotImplementedError(f"{name} has groups of {rows}, expected a multiple of {BLOCK}")
-    return Switch(partial(_block_diagonal, weight), weight.format.grouped_op, (weight,))
+    return Switch(partial(_block_diagonal, stored), stored.format.grouped_op, (stored,))
 
 
 def _splits_a_block(weight: QuantizedWeight, rows: int) -> bool:
@@ -85,20 +92,18 @@ def _splits_a_block(weight: QuantizedWeight, rows: int) -> bool:
     return scales.shape[-2] != codes.shape[-2] and rows % BLOCK != 0
 
 
-def _linear(weight: Stored, self: Any, input: Tensor) -> Tensor:
-    return weight.weight(self).linear(input, self.bias)
+def _linear(stored: Stored, self: Any, input: Tensor) -> Tensor:
+    return stored.weight(self).linear(input, self.bias)
 
 
-def _block_diagonal(weight: Stored, self: Any, x: Tensor) -> Tensor:
+def _block_diagonal(stored: Stored, self: Any, x: Tensor) -> Tensor:
     """`x` is (..., groups, K), and each group has its own rows of the weights."""
     groups = self.n_groups
     a = narrow(x).reshape(-1, groups, x.shape[-1]).transpose(0, 1)
-    codes, scales = (tensor.unflatten(0, (groups, -1)) for tensor in weight.weight(self).operands())
+    codes, scales = (tensor.unflatten(0, (groups, -1)) for tensor in stored.weight(self).operands())
     bias = None if self.bias is None else self.bias.view(groups, -1)
-    counts = torch.full((groups,), a.shape[1], dtype=torch.int32, device=x.device)
-    y = QuantizedWeight(weight.format, codes, scales).grouped(
-        a, bias=bias, counts=counts, out_dtype=x.dtype
-    )
+    weight = QuantizedWeight(stored.format, codes, scales)
+    y = weight.grouped(a, bias=bias, counts=_all_rows(a), out_dtype=x.dtype)
     return y.transpose(0, 1).reshape(*x.shape[:-1], y.shape[-1])
 
 
@@ -144,12 +149,59 @@ def _experts(
     experts = torch.arange(len(up_weight.codes), device=ids.device)
     offsets = torch.searchsorted(ids, experts, right=True, out_int32=True)
     x = narrow(hidden_states)[order // top_k_index.shape[-1]]
-    x = up_weight.grouped(x, bias=up_bias, offsets=offsets)
-    x = self._apply_gate(x) if self.has_gate else self.act_fn(x)
+    x = _activate(self, up_weight.grouped(x, bias=up_bias, offsets=offsets))
     x = down.weight(self).grouped(x, bias=down_bias, offsets=offsets)
+    x = _normalize(self, x, ids.clamp(max=len(experts) - 1))
     y: Tensor = torch.empty_like(x).index_copy_(0, order, x).unflatten(0, top_k_index.shape)
     return (y.float() * top_k_weights[..., None]).sum(-2).to(hidden_states.dtype)
 
 
+def _llama4_experts(up: Stored, down: Stored, self: Any, hidden_states: Tensor) -> Tensor:
+    x = narrow(hidden_states).view(self.num_experts, -1, self.hidden_size)
+    counts = _all_rows(x)
+    x = _activate(self, up.weight(self).grouped(x, counts=counts))
+    return down.weight(self).grouped(x, counts=counts, out_dtype=hidden_states.dtype).flatten(0, 1)
+
+
+def _one_by_one(
+    self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    """For experts of different formats. It waits for the GPU to learn which were chosen."""
+    total = torch.zeros_like(hidden_states, dtype=torch.float32)
+    for expert in top_k_index.unique().tolist():
+        if hasattr(self, str(expert)):
+            token, slot = torch.where(top_k_index == expert)
+            y = _normalize(self, _one(self, expert, hidden_states[token]), top_k_index[token, slot])
+            total.index_add_(0, token, y.float() * top_k_weights[token, slot, None])
+    return total.to(hidden_states.dtype)
+
+
+def _llama4_one_by_one(self: Any, hidden_states: Tensor) -> Tensor:
+    groups = hidden_states.view(self.num_experts, -1, self.hidden_size)
+    return torch.cat([_one(self, expert, x) for expert, x in enumerate(groups)])
+
+
+def _one(experts: Any, expert: int, x: Tensor) -> Tensor:
+    *ups, down = getattr(experts, str(expert)).values()
+    y: Tensor = down(_activate(experts, torch.cat([layer(x) for layer in ups], -1)))
+    return y
+
+
+def _activate(experts: Any, x: Tensor) -> Any:
+    if is_llama4_experts(experts):
+        gate, up = x.chunk(2, -1)
+        return experts.act_fn(gate) * up
+    return experts._apply_gate(x) if has_gate(experts) else experts.act_fn(x)
+
+
+def _normalize(experts: Any, y: Tensor, ids: Tensor) -> Any:
+    has_norm = getattr(experts, "has_post_expert_norm", False)
+    return experts._apply_post_expert_norm(y, ids) if has_norm else y
+
+
 def _biases(experts: Any) -> list[Tensor | None]:
     return [getattr(experts, f"{projection}_bias", None) for projection in projections(experts)]
+
+
+def _all_rows(groups: Tensor) -> Tensor:
+    return groups.new_full(groups.shape[:1], groups.shape[1], dtype=torch.int32)

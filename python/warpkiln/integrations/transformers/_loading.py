@@ -1,35 +1,24 @@
-"""Quantisers for transformers' loader that keep a checkpoint's tensors as they are stored."""
+"""Loads a model through transformers' hook for quantisers, and accounts for every tensor."""
 
-import re
+from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
+from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
-from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
-from transformers.quantizers.quantizers_utils import should_convert_module
+from transformers.utils.hub import cached_file
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from warpkiln.integrations.transformers._layers import is_plain_experts, projections
-from warpkiln.integrations.transformers._stored import (
-    COMPRESSED_FP8,
-    COMPRESSED_MXFP4,
-    DEEPSEEK,
-    GPT_OSS,
-    store,
-)
-from warpkiln.ops._quantize_fp8 import BLOCK
-from warpkiln.reference._mx import BLOCK as MX_BLOCK
+from warpkiln.integrations.transformers import _config, _saving
+from warpkiln.integrations.transformers._checkpoint import Checkpoint
+from warpkiln.integrations.transformers._choosing import Choice
+from warpkiln.integrations.transformers._filling import Filler
+from warpkiln.integrations.transformers._planning import make_plan
 
-_METHODS = {
-    "fp8": "warpkiln-fp8",
-    "mxfp8": "warpkiln-fp8",
-    "mxfp4": "warpkiln-mxfp4",
-    "compressed-tensors": "warpkiln-compressed-tensors",
-}
-_SCALES = r"(weight|proj)_scale(s|_inv)?$"
-_HUB_OPTIONS = {
+_METHOD = "warpkiln"
+_MODELOPT_FILE = "hf_quant_config.json"
+_FILE_OPTIONS = {
     "cache_dir",
     "force_download",
     "local_files_only",
@@ -37,154 +26,155 @@ _HUB_OPTIONS = {
     "revision",
     "subfolder",
     "token",
-    "trust_remote_code",
 }
+_LOADING_OPTIONS = {"dtype", "torch_dtype", "use_kernels"}
+_ONLY_FOR_16_BITS = {"distributed_config", "ignore_mismatched_sizes", "tp_plan", "tp_size"}
 
 
-def load(name: Any, model_class: Any, options: dict[str, Any]) -> Any:
+def load(
+    name: Any, model_class: Any, quantize: str | None, exclude: tuple[str, ...], **options: Any
+) -> tuple[Any, dict[str, str]]:
+    """The model, not yet patched, and why it expanded each quantised weight that it did."""
     for option in options.keys() & {"config", "quantization_config", "output_loading_info"}:
         raise TypeError(f"{option} is given, expected only options that leave it to the checkpoint")
-    hub_options = {option: options[option] for option in options.keys() & _HUB_OPTIONS}
     model_class = model_class or transformers.AutoModelForCausalLM
-    config = transformers.AutoConfig.from_pretrained(name, **hub_options)
-    stored = getattr(config, "quantization_config", None) or getattr(
-        config.get_text_config(decoder=True), "quantization_config", None
+    options.setdefault("use_kernels", False)  # The hub's kernels would read our codes as values.
+    file_options = {option: options[option] for option in options.keys() & _FILE_OPTIONS}
+    config = transformers.AutoConfig.from_pretrained(
+        name, trust_remote_code=options.get("trust_remote_code"), **file_options
     )
-    if not stored:
-        return model_class.from_pretrained(name, **options)
-    method = stored.get("quant_method")
-    if method not in _METHODS:
-        raise NotImplementedError(f"{name} is quantised by {method!r}, expected {list(_METHODS)}")
+    declared = [vars(each).pop("quantization_config", None) for each in _configs(config)]
+    for entries in filter(None, declared):
+        _config.confirm(str(name), entries)
+
     # Given a config, transformers no longer takes keywords that change one.
-    for option in options.keys() - {"dtype", "torch_dtype"}:
-        if hasattr(config, option):
-            setattr(config, option, options.pop(option))
-    config.quantization_config = {**stored, "quant_method": _METHODS[method]}
-
-    model, report = model_class.from_pretrained(
-        name, config=config, output_loading_info=True, **options
+    changes = {key for key in options.keys() - _LOADING_OPTIONS if hasattr(config, key)}
+    for option in changes:
+        setattr(config, option, options[option])
+    request = _Request(
+        name=str(name),
+        quantize=quantize,
+        exclude=exclude,
+        declared=any(declared),
+        key_mapping=options.get("key_mapping"),
+        unserved=sorted(option for option in _ONLY_FOR_16_BITS if options.get(option)),
     )
-    # transformers only warns, and would go on with codes that lack their scales.
-    tensors = model.state_dict()
+    try:
+        model, report = model_class.from_pretrained(
+            name,
+            config=config,
+            quantization_config=request,
+            output_loading_info=True,
+            **{option: options[option] for option in options.keys() - changes - _ONLY_FOR_16_BITS},
+        )
+    except _NothingQuantized:
+        return model_class.from_pretrained(name, **options), {}
+
+    quantizer = vars(model).pop("hf_quantizer")
+    plan, scheme = quantizer.plan, quantizer.choice.scheme
+    _account(str(name), model, report, quantizer.shapes, changed=bool(changes))
+    _saving.save_in(model, quantizer.filler.layout, _saving.conversions_of(model))
+    for each, entries in zip(_configs(model.config), declared, strict=False):
+        if entries and quantizer.filler and not scheme:
+            each.quantization_config = entries
+    if plan.converted:
+        model.config.quantization_config = _config.describe(model, scheme, plan.plain)
+    elif file := cached_file(
+        name, _MODELOPT_FILE, _raise_exceptions_for_missing_entries=False, **file_options
+    ):
+        _saving.save_with(model, Path(file))
+    return model, {target: reason for target, (_, reason) in plan.expanded.items()}
+
+
+def _configs(config: Any) -> list[Any]:
+    """Those that may have a quantization_config. A text model alone is built from the first."""
+    text = config.get_text_config(decoder=True)
+    return [config] if text is config else [text, config]
+
+
+def _account(name: str, model: Any, report: Any, shapes: dict[str, Any], changed: bool) -> None:
+    """transformers only warns of these, and goes on with random weights."""
+    config = model.config
+    other_class = type(model).__name__ not in (config.architectures or [type(model).__name__])
     for key in sorted(report["missing_keys"]):
-        if re.search(_SCALES, key) or tensors[key].element_size() == 1:
-            raise ValueError(f"{name} lacks {key}, expected it by its quantization_config")
+        if not other_class or key.startswith(f"{model.base_model_prefix}."):  # Or a new head.
+            raise ValueError(f"{name} lacks {key}, which the model has")
+    # Then whole layers may go unused: a vision tower, or those that predict further tokens.
+    entries = config.get_text_config(decoder=True).to_dict()
+    predicts = any(value and ("nextn" in key or "mtp" in key) for key, value in entries.items())
+    partial = changed or other_class or predicts or not config.architectures
+    modules = dict(model.named_modules())
     for key in sorted(report["unexpected_keys"]):
-        if re.search(_SCALES, key) and re.sub(_SCALES, r"\1", key) in tensors:
-            raise ValueError(f"{name} has {key}, expected no scales there by its config")
-    model.config.quantization_config = stored  # So that what is saved loads anywhere.
-    return model
+        if not partial or key.rpartition(".")[0] in modules:
+            raise ValueError(f"{name} has {key}, which the model of its config.json has no use for")
+    for key, tensor in model.state_dict().items():
+        if tensor.shape != shapes.get(key, tensor.shape):
+            raise ValueError(
+                f"{name} has {key} as {tuple(tensor.shape)}, expected {tuple(shapes[key])} by its"
+                " config.json"
+            )
 
 
-@register_quantization_config(_METHODS["fp8"])
-class _Fp8Config(transformers.FineGrainedFP8Config):
-    pass
+class _NothingQuantized(Exception):
+    """Ends the loading before it reads a weight, since transformers needs no help."""
 
 
-@register_quantizer(_METHODS["fp8"])
-class _Fp8Quantizer(FineGrainedFP8HfQuantizer):
-    def validate_environment(self, *args: Any, **keywords: Any) -> None:
-        """The original turns to 16-bit weights where its own kernels would not run."""
-        self.quantization_config.dequantize = False
-
-    def _process_model_before_weight_loading(self, model: Any, **keywords: Any) -> None:
-        """Experts keep their own class where they can: transformers' FP8 one fails on some."""
-        config = self.quantization_config
-        self._normalize_modules_to_not_convert(model)
-        kept = self.get_modules_to_not_convert(model, config.modules_to_not_convert)
-        blocks = tuple(config.weight_block_size or ()) == (BLOCK, BLOCK)
-        for name, module in model.named_modules():
-            if (
-                blocks
-                and config.activation_scheme == "dynamic"
-                and is_plain_experts(module)
-                and getattr(module.config, "expert_dtype", "fp8") == "fp8"
-                and should_convert_module(name, kept)
-            ):
-                for projection in projections(module):
-                    _make_room(module, projection, DEEPSEEK, getattr(module, projection).shape)
-                kept.append(name)
-        config.modules_to_not_convert = kept
-        super()._process_model_before_weight_loading(model, **keywords)
-
-
-@register_quantization_config(_METHODS["mxfp4"])
-@register_quantization_config(_METHODS["compressed-tensors"])
-class _Config(QuantizationConfigMixin):
+@register_quantization_config(_METHOD)
+class _Request(QuantizationConfigMixin):
     def __init__(self, **entries: Any) -> None:
-        vars(self).update(entries)
+        vars(self).update(entries, quant_method=_METHOD)
 
 
+@register_quantizer(_METHOD)
 class _Quantizer(HfQuantizer):
-    is_compileable = True
+    """transformers takes the checkpoint for a 16-bit one, and so reads it a tensor at a time."""
+
     is_trainable = False
+    _device_map: Any = None
+    filler: Filler | None = None
 
     def is_serializable(self) -> bool:
         return True
 
+    def update_device_map(self, device_map: Any) -> Any:
+        self._device_map = device_map
+        return device_map
 
-@register_quantizer(_METHODS["mxfp4"])
-class _GptOssQuantizer(_Quantizer):
-    def _process_model_before_weight_loading(self, model: Any, **unused: Any) -> None:
-        kept = vars(self.quantization_config).get("modules_to_not_convert")
-        for name, module in model.named_modules():
-            if type(module).__name__ == "GptOssExperts" and should_convert_module(name, kept):
-                for projection in projections(module):
-                    _make_room(module, projection, GPT_OSS, getattr(module, projection).mT.shape)
+    def validate_environment(self, *args: Any, device_map: Any = None, **keywords: Any) -> None:
+        """It is called again when a map such as "auto" has been worked out."""
+        if self.filler is not None:
+            self.filler.device_map = device_map
 
+    def _process_model_before_weight_loading(  # type: ignore[override]
+        self, model: Any, checkpoint_files: list[str], **unused: Any
+    ) -> None:
+        request: Any = self.quantization_config
+        files = [file for file in checkpoint_files if file.endswith(".safetensors")]
+        if request.declared and not files:
+            raise NotImplementedError(f"{request.name} is quantised, expected safetensors files")
+        checkpoint = Checkpoint.open(request.name, files)
+        has_codes = any(header.element_size() == 1 for header in checkpoint.headers.values())
+        if request.unserved and (has_codes or request.declared or request.quantize):
+            raise NotImplementedError(
+                f"{request.unserved[0]} is given, expected it only with 16-bit weights"
+            )
+        if request.unserved or not files:
+            raise _NothingQuantized
+        conversions = get_model_conversion_mapping(model, request.key_mapping)
+        self.choice = Choice(model, request.quantize, request.exclude)
+        self.plan = make_plan(model, checkpoint, conversions, self.choice)
+        self.filler = Filler(model, checkpoint, self.plan)
+        if not (self.filler or request.declared):
+            raise _NothingQuantized
+        self.filler.device_map = self._device_map
+        self.shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
 
-@register_quantizer(_METHODS["compressed-tensors"])
-class _CompressedTensorsQuantizer(_Quantizer):
-    def _process_model_before_weight_loading(self, model: Any, **unused: Any) -> None:
-        entries = vars(self.quantization_config)
-        for entry in ("kv_cache_scheme", "sparsity_config", "transform_config"):
-            if entries.get(entry):
-                raise NotImplementedError(f"the checkpoint has a {entry}, expected none")
-        groups = [(g["targets"], _suffixes(g)) for g in entries["config_groups"].values()]
+    def update_weight_conversions(self, conversions: list[Any], *args: Any) -> list[Any]:
+        assert self.filler is not None
+        return [self.filler.converter(conversions), *conversions]
 
-        def suffixes_of(name: str) -> tuple[str, str] | None:
-            if _matches(name, entries.get("ignore") or ()):
-                return None
-            # A layer's name goes before its class.
-            ranked = sorted(groups, key=lambda group: "Linear" in group[0])
-            return next((suffixes for targets, suffixes in ranked if _matches(name, targets)), None)
-
-        for name, module in model.named_modules():
-            if type(module) is torch.nn.Linear and (suffixes := suffixes_of(name)):
-                _make_room(module, "weight", suffixes, module.weight.shape)
-            # The checkpoint has a linear layer for each expert, and transformers stacks them.
-            elif is_plain_experts(module) and (suffixes := suffixes_of(f"{name}.0.down_proj")):
-                for projection in projections(module):
-                    _make_room(module, projection, suffixes, getattr(module, projection).shape)
-
-
-def _matches(linear: str, patterns: Any) -> bool:
-    return any(
-        re.match(pattern[3:], linear) if pattern[:3] == "re:" else pattern in (linear, "Linear")
-        for pattern in patterns
-    )
-
-
-def _suffixes(group: dict[str, Any]) -> tuple[str, str]:
-    weights, inputs = group["weights"], group.get("input_activations") or {"dynamic": True}
-    form = [weights.get(key) for key in ("type", "num_bits", "block_structure", "group_size")]
-    if inputs.get("dynamic") is True and not group.get("output_activations"):
-        if form[:3] == ["float", 8, [BLOCK, BLOCK]]:
-            return COMPRESSED_FP8
-        if form == ["float", 4, None, MX_BLOCK]:
-            return COMPRESSED_MXFP4
-    raise NotImplementedError(f"the checkpoint has the scheme {group}, expected FP8_BLOCK or MXFP4")
-
-
-def _make_room(module: Any, projection: str, suffixes: tuple[str, str], shape: torch.Size) -> None:
-    """Empty codes and scales, for weights of `(..., N, K)`."""
-    *lead, n, k = shape
-    if suffixes in (DEEPSEEK, COMPRESSED_FP8):
-        codes = torch.empty(shape, dtype=torch.float8_e4m3fn, device="meta")
-        scales = codes.new_empty((*lead, -(-n // BLOCK), -(-k // BLOCK)), dtype=torch.float32)
-    else:
-        scales = torch.empty(*lead, n, k // MX_BLOCK, dtype=torch.uint8, device="meta")
-        codes = scales.new_empty(*scales.shape, MX_BLOCK // 2)
-        codes = codes if suffixes == GPT_OSS else codes.flatten(-2)
-    store(module, projection, suffixes, codes, scales)
-    module._is_hf_initialized = True  # The model's initialiser would look for the old names.
+    def postprocess_model(self, model: Any, **unused: Any) -> Any:
+        """Leave a model like any other, which may be cast, copied and compiled."""
+        del model.config.quantization_config, model.quantization_method
+        model.is_quantized = False
+        return model

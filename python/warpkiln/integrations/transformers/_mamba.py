@@ -1,14 +1,17 @@
 """The decode step of Mamba layers, and of others that use the same convolution.
 
 Each model's `forward` calls functions of its own file. Replacing those would switch every model of
-the family, so a patched module runs a copy of `forward` that sees ours under their names.
+the family, so a patched module runs copies of `forward`, and of the functions between, that see
+ours under their names.
 """
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from types import CellType, FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from warpkiln.integrations.transformers._forward import Switch
@@ -36,12 +39,12 @@ _OURS: dict[str, tuple[Callable[..., Tensor], str]] = {
     "mamba_selective_state_update": (_state_update, "selective_state_update"),
     "mamba2_selective_state_update": (_state_update, "selective_state_update"),
 }
+MISSED = "this release of transformers takes its decode step in a way that we do not know"
 _FORWARDS: dict[type, Callable[..., Any]] = {}
 
 
 def switch_for(name: str, module: Any) -> Switch | None:
-    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    ops = [op for called, (_, op) in _OURS.items() if code and called in code.co_names]
+    ops = _ops_called_by(type(module).forward)
     if not ops:
         return None
     activation = getattr(module, "activation", None)
@@ -49,6 +52,35 @@ def switch_for(name: str, module: Any) -> Switch | None:
         raise NotImplementedError(f"{name}.activation is {activation!r}, expected 'silu'")
     _forward_of(type(module))  # Now, since torch.compile cannot trace the copying.
     return Switch(_forward, ", ".join(ops))
+
+
+def is_missed(module: Any) -> bool:
+    """Whether it is a Mamba layer whose state update we cannot switch."""
+    is_mamba = all(hasattr(module, attribute) for attribute in ("A_log", "D", "conv1d"))
+    return is_mamba and "selective_state_update" not in _ops_called_by(type(module).forward)
+
+
+@cache
+def _ops_called_by(forward: Any) -> tuple[str, ...]:
+    called = {name for each in (forward, *_callers(forward).values()) for name in _names_in(each)}
+    return tuple(sorted({op for name, (_, op) in _OURS.items() if name in called}))
+
+
+def _names_in(function: Any) -> tuple[str, ...]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code.co_names if code else ()
+
+
+def _callers(function: Any) -> dict[str, Any]:
+    """The functions that it calls, by name, which call one that we replace."""
+    callers = {}
+    for name in _names_in(function):
+        callee = inspect.unwrap(function).__globals__.get(name)
+        if isinstance(callee, torch.nn.Module):  # What the kernels package makes of a function.
+            callee = inspect.getclosurevars(type(callee).forward).nonlocals.get("func")
+        if inspect.isfunction(callee) and name not in _OURS and _OURS.keys() & _names_in(callee):
+            callers[name] = callee
+    return callers
 
 
 def _forward(self: Any, *args: Any, **keywords: Any) -> Any:
@@ -70,6 +102,7 @@ def _with_our_functions(function: Any) -> Callable[..., Any]:
         )
     else:
         names = {**names, **{called: ours for called, (ours, _) in _OURS.items()}}
+        names.update((name, _with_our_functions(f)) for name, f in _callers(function).items())
         del names["__name__"]  # Or torch.compile would look the names up in the original file.
     copy = FunctionType(function.__code__, names, None, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__

@@ -1,103 +1,88 @@
 """Gives quantised weights to a model that was loaded with 16-bit or 32-bit ones."""
 
-from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
-from warpkiln.integrations.transformers._layers import is_plain_experts, projections
-from warpkiln.integrations.transformers._stored import DEEPSEEK, GPT_OSS, store
-from warpkiln.nn import FP8Linear
-from warpkiln.ops._quantize_fp8 import BLOCK, quantize_fp8
-from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
-from warpkiln.reference._mx import BLOCK as MX_BLOCK
-
-# Routers stay in 16 bits in FP8 checkpoints, and Mamba multiplies by dt_proj's weight itself.
-_KEPT = {"gate", "router", "shared_expert_gate", "dt_proj"}
-
-
-def quantizable(model: Any) -> list[str]:
-    """The linear and expert layers that an FP8 checkpoint would quantise."""
-    head = model.get_output_embeddings()
-    kept = _KEPT.union(model._keep_in_fp32_modules or ())
-    uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
-
-    def suits(module: Any) -> bool:
-        if type(module) is torch.nn.Linear:
-            return module is not head and uses[id(module.weight)] == 1
-        return is_plain_experts(module) and module.down_proj.shape[-1] % BLOCK == 0
-
-    return [
-        name
-        for name, module in model.named_modules()
-        if kept.isdisjoint(name.split(".")) and suits(module)
-    ]
+from warpkiln._weight import FP8, MXFP4
+from warpkiln.integrations.transformers import _config, _saving
+from warpkiln.integrations.transformers._checkpoint import Checkpoint
+from warpkiln.integrations.transformers._choosing import Choice
+from warpkiln.integrations.transformers._layout import Layout, Placement
+from warpkiln.integrations.transformers._modules import is_transposed, projections
+from warpkiln.integrations.transformers._planning import make_plan
+from warpkiln.integrations.transformers._stored import GPT_OSS, is_quantized, store
+from warpkiln.nn import FP8Linear, MXLinear
 
 
-def quantize_fp8_layers(model: Any) -> dict[str, str]:
+def quantize_layers(model: Any, choice: Choice) -> dict[str, str]:
     """Returns the linear layers, which it replaces. Experts only get new weights."""
-    if not hasattr(model, "save_pretrained"):
-        raise TypeError(f"model is a {type(model).__name__}, expected a transformers model")
-    if _is_quantized(model):
+    assert choice.scheme is not None
+    if is_quantized(model):
         raise ValueError("model is already quantised, expected quantize=None")
     if any(parameter.is_meta for parameter in model.parameters()):
         raise ValueError("model has offloaded or missing weights, expected them all in memory")
-    names = quantizable(model)
-    kept = [
-        name
-        for name, module in model.named_modules()
-        if name not in names and (isinstance(module, torch.nn.Linear) or name.endswith(".experts"))
-    ]
-    replaced = {}
-    for name in names:
+    # The plan is that for loading the checkpoint that the model would save now.
+    conversions = model._weight_conversions = _saving.conversions_of(model)
+    state = {key: tensor.to("meta") for key, tensor in model.state_dict().items()}
+    checkpoint = Checkpoint("model", revert_weight_conversion(model, state))
+    plan = make_plan(model, checkpoint, conversions, choice)
+    layout, replaced = Layout(keys=dict(plan.copied)), {}
+    for placement, _ in plan.converted:
+        name, _, projection = placement.target.rpartition(".")
         module = model.get_submodule(name)
         if isinstance(module, torch.nn.Linear):
-            model.set_submodule(name, FP8Linear.from_linear(module))
-            replaced[name] = "fp8_gemm"
+            layer = FP8Linear if placement.format == FP8 else MXLinear
+            model.set_submodule(name, layer.from_linear(module))
+            replaced[name] = placement.format.dense_op
         else:
-            for projection in projections(module):
-                weight = getattr(module, projection).detach()
-                store(module, projection, DEEPSEEK, *quantize_fp8(weight, (BLOCK, BLOCK)))
-    if names:
-        model.config.quantization_config = {
-            "quant_method": "fp8",
-            "activation_scheme": "dynamic",
-            "weight_block_size": [BLOCK, BLOCK],
-            "modules_to_not_convert": kept,
-        }
+            store(
+                module, projection, placement.suffixes, *_quantized(module, projection, placement)
+            )
+        layout.placements.update(dict.fromkeys(placement.names, placement))
+    if plan.converted:
+        _saving.save_in(model, layout, conversions)
+        model.config.quantization_config = _config.describe(model, choice.scheme, plan.plain)
     return replaced
 
 
-def restore_gpt_oss(model: Any) -> None:
+def _quantized(experts: Any, projection: str, placement: Placement) -> tuple[Tensor, Tensor]:
+    values = getattr(experts, projection).detach()
+    values = values.mT if is_transposed(experts) else values
+    weight = placement.empty(values.device)
+    for part in placement.parts:
+        matrices = values if part.expert is None else values[part.expert]
+        rows = matrices.narrow(-2, part.first_row, placement.rows)
+        placement.quantize(weight, part, rows, values.dtype)
+    return placement.parameters(weight)
+
+
+def restore_gpt_oss(model: Any, experts: dict[str, Any], excluded: list[str]) -> None:
     """Pack again the MXFP4 experts that transformers expanded, if that changes no value."""
-    if _is_quantized(model):  # A checkpoint has one format.
-        return
     packed = []
-    for module in model.modules():
-        if type(module).__name__ == "GptOssExperts" and hasattr(module, "down_proj"):
-            for projection in projections(module):
-                tensors = _exact_mxfp4(getattr(module, projection).detach().mT)
-                if tensors is None:
-                    return
-                packed.append((module, projection, tensors))
+    for module in experts.values():
+        for projection in projections(module):
+            tensors = _exact_mxfp4(getattr(module, projection).detach().mT)
+            if tensors is None:
+                return
+            packed.append((module, projection, tensors))
     for module, projection, tensors in packed:
         store(module, projection, GPT_OSS, *tensors)
-    if packed and hasattr(model, "config"):
-        model.config.quantization_config = {"quant_method": "mxfp4"}
-
-
-def _is_quantized(model: Any) -> bool:
-    return bool(getattr(getattr(model, "config", None), "quantization_config", None))
+    if hasattr(model, "config"):
+        kept = {"modules_to_not_convert": excluded} if excluded else {}
+        model.config.quantization_config = {"quant_method": "mxfp4", **kept}
 
 
 def _exact_mxfp4(weights: Tensor) -> tuple[Tensor, Tensor] | None:
-    if weights.is_meta or weights.shape[-1] % MX_BLOCK:
+    if weights.is_meta or weights.shape[-1] % MXFP4.k_multiple:
         return None
     experts = []
-    for weight in weights:
-        experts.append(quantize_mx(weight, "e2m1"))
-        if not torch.equal(dequantize_mx(*experts[-1], "e2m1", dtype=weight.dtype), weight):
+    for values in weights:
+        weight = MXFP4.quantize(values)
+        if not torch.equal(weight.dequantize(values.dtype), values):
             return None
+        experts.append((weight.codes, weight.scales))
     codes, scales = map(torch.stack, zip(*experts, strict=True))
-    return codes.unflatten(-1, (-1, MX_BLOCK // 2)), scales
+    return codes.unflatten(-1, (scales.shape[-1], -1)), scales

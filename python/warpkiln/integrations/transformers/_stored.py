@@ -1,38 +1,50 @@
 """Finds a module's quantised weights, under the names that checkpoints give them."""
 
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpkiln._weight import Format, as_grid, identify
+from warpkiln.integrations.transformers._modules import is_transposed
 from warpkiln.nn._stored import Stored
 from warpkiln.ops._mx_gemm import as_rows
 from warpkiln.ops._quantize_fp8 import BLOCK
 
 # What follows a projection's name, for its codes and for its scales.
 DEEPSEEK = ("", "_scale_inv")
-COMPRESSED_FP8 = ("", "_scale")
 COMPRESSED_MXFP4 = ("_packed", "_scale")
 GPT_OSS = ("_blocks", "_scales")
 # The blocks that a config may declare. Scales for others can have the same shape as ours.
 BLOCKS = ((BLOCK, BLOCK), (1, BLOCK), (1, 32))
+EXPECTED_FORMATS = "FP8 in blocks of 128 x 128, by row or by tensor, or an MX format"
+
+
+def holds_codes(module: torch.nn.Module) -> bool:
+    return any(tensor.element_size() == 1 for tensor in module.parameters(recurse=False))
+
+
+def is_quantized(model: torch.nn.Module) -> bool:
+    declared = getattr(getattr(model, "config", None), "quantization_config", None)
+    return bool(declared) or any(map(holds_codes, model.modules()))
 
 
 def find(name: str, module: Any, projection: str) -> Stored | None:
     """None for weights that are not FP8 or FP4."""
-    for suffixes in (DEEPSEEK, COMPRESSED_FP8, COMPRESSED_MXFP4, GPT_OSS):
+    for suffixes in product(("", "_packed", "_blocks"), ("_scale_inv", "_scale", "_scales")):
         names = [projection + suffix for suffix in suffixes]
         codes, scales = (getattr(module, attribute, None) for attribute in names)
         if isinstance(codes, Tensor) and isinstance(scales, Tensor) and codes.element_size() == 1:
-            format = _format(module, as_rows(codes), scales)
+            transposed = is_transposed(module) and not suffixes[0]  # Packed codes are (N, K).
+            tensors = (codes.mT, scales.mT) if transposed else (as_rows(codes), scales)
+            format = _format(module, *tensors)
             if format is None:
                 raise NotImplementedError(
                     f"{name}.{names[0]} is {codes.dtype} {tuple(codes.shape)} with {scales.dtype}"
-                    f" scales {tuple(scales.shape)}, expected FP8 in blocks of 128 x 128, by row or"
-                    " by tensor, or an MX format"
+                    f" scales {tuple(scales.shape)}, expected {EXPECTED_FORMATS}"
                 )
-            return Stored(format, names[0], names[1])
+            return Stored(format, names[0], names[1], transposed)
     return None
 
 
