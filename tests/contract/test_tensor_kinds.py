@@ -84,7 +84,8 @@ def test_lazy_values_are_read_but_not_written(make, device, lazy):
     for name, plain in in_each_position(
         make, device, torch.zeros_like if lazy is zero else lambda t: t
     ):
-        if plain[name].itemsize == 1:  # torch cannot negate these.
+        # torch cannot negate one byte, and sequences that all use slot 0 would race.
+        if plain[name].itemsize == 1 or (lazy is zero and not plain[name].is_floating_point()):
             continue
         arguments = make.arguments(3, device, 0) | {name: lazy(plain[name])}
         if name in make.op.states:
@@ -167,9 +168,9 @@ def test_tracing_raises_what_eager_does(make, mistake):
 
 def test_tracing_checks_devices_and_overlaps():
     with FakeTensorMode():
-        a, b = (torch.empty(8, 8, dtype=torch.float16, device=d) for d in ("cuda:1", "cpu"))
+        a, b = (torch.empty(8, 8, dtype=torch.float16, device=d) for d in ("cuda:0", "cpu"))
         assert wk.gemm(a, a).device == a.device
-        with pytest.raises(ValueError, match=r"^b is on cpu, expected (cuda|rocm):1 like a"):
+        with pytest.raises(ValueError, match=r"^b is on cpu, expected (cuda|rocm):0 like a"):
             wk.gemm(a, b)
         with pytest.raises(ValueError, match=r"^out overlaps b"):
             wk.gemm(b.clone(), b, out=b)

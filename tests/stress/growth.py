@@ -10,13 +10,14 @@ USUAL |= {"batch": 16, "tokens": 2, "heads": 4, "dim": 128, "dstate": 64}
 
 def grown_calls(op, seeds=3):
     """Yields a size's name, a usual call, and that call with the size ten times as large."""
-    sizes = {name: size for name, size in op.examples[0].items() if type(size) is int} | USUAL
+    sizes = {name: size for name, size in op.examples[0].items() if type(size) is int}
+    sizes |= USUAL | {"strays": 0}
     for seed in range(seeds):
-        draw = Draw(seed, "cuda", strays=0, **sizes)
+        draw = Draw(seed, "cuda", **sizes)
         usual = op.make(draw)
         for name in [name for name in draw.sizes_drawn if name in sizes]:
             grown = sizes | {name: 10 * sizes[name]}
-            yield name, usual, op.make(Draw(seed, "cuda", strays=0, **grown))
+            yield name, usual, op.make(Draw(seed, "cuda", **grown))
 
 
 def microseconds(op, call):
