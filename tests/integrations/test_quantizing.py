@@ -38,7 +38,8 @@ CASES = {
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("case", CASES)
 def test_gives_the_publishers_checkpoint(case, device, tmp_path, monkeypatch):
-    monkeypatch.setattr(_layout, "_STRIP", 1)  # So that a matrix has several strips.
+    for size in ("_STRIP", "_CPU_STRIP"):  # So that a matrix has several strips.
+        monkeypatch.setattr(_layout, size, 1)
     kind, quantize, format, changes = CASES[case]
     expected, exact = checkpoints.write(tmp_path, kind, format, **changes)
     model = checkpoints.random_model(kind, **changes)

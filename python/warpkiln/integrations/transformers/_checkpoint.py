@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 # Pages of a mapped file count as the process's memory until the file is closed.
-_MAPPED_BYTES = 2**28
+_MAPPED_BYTES = 2**26
 
 
 class Checkpoint:

@@ -11,8 +11,8 @@ from warpkiln._weight import E8M0, Format, QuantizedWeight
 from warpkiln.ops._mx_gemm import as_rows
 from warpkiln.ops._quantize_fp8 import BLOCK
 
-# The values that are quantised at once. The reference makes several float64 copies of them.
-_STRIP = 2**21
+# The values that are quantised at once. On the CPU, the reference makes many float64 copies.
+_STRIP, _CPU_STRIP = 2**24, 2**16
 
 
 class Entry(NamedTuple):
@@ -78,7 +78,8 @@ class Placement:
         self, weight: QuantizedWeight, part: Part, values: Tensor, dtype: torch.dtype
     ) -> None:
         """Fill a part of `weight` from its `(..., rows, K)` values, first rounded to `dtype`."""
-        step = max(1, _STRIP // (BLOCK * self.shape[-1])) * BLOCK
+        size = _CPU_STRIP if weight.codes.is_cpu else _STRIP
+        step = max(1, size // (BLOCK * self.shape[-1])) * BLOCK
         for expert, matrix in enumerate(values) if values.dim() > 2 else [(part.expert, values)]:
             for row in range(0, self.rows, step):
                 strip = matrix[row : row + step].to(weight.codes.device, dtype)
