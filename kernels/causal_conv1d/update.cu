@@ -106,9 +106,10 @@ __global__ void __launch_bounds__(kThreads) General(const __grid_constant__ Oper
     const int64_t seen = LoadInteger(op.cache_seqlens.At(sequence), op.cache_seqlens.dtype);
     oldest = (seen % op.length + op.length) % op.length;
   }
+  const auto wrapped = [&](uint32_t i) { return i < op.length ? i : i - op.length; };
   // Position i of the state, oldest first, followed by x.
   const auto stored = [&](uint32_t i) {
-    return op.state.At(slot, self.channel, (oldest + i) % op.length);
+    return op.state.At(slot, self.channel, wrapped(oldest + i));
   };
   const auto input = [&](uint32_t i) {
     return i < op.length ? LoadFloat(stored(i), op.state.dtype, 0)
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(kThreads) General(const __grid_constant__ Oper
 #pragma unroll 1
   for (uint32_t t = 0; t < op.tokens; ++t) {
     float sum = bias;
-#pragma unroll 1
+#pragma unroll 4
     for (uint32_t k = 0; k < op.width; ++k) {
       const float tap = LoadFloat(op.weight.At(channel, k), op.weight.dtype, 0);
       sum = fmaf(tap, input(op.length + t + 1 + k - op.width), sum);
@@ -132,7 +133,7 @@ __global__ void __launch_bounds__(kThreads) General(const __grid_constant__ Oper
   const uint32_t turn = ring ? op.tokens % op.length : 0;
 #pragma unroll 1
   for (uint32_t i = first; i < op.length; ++i) {
-    StoreFloat(stored((i + turn) % op.length), op.state.dtype, 0, input(i + op.tokens));
+    StoreFloat(stored(wrapped(i + turn)), op.state.dtype, 0, input(i + op.tokens));
   }
 }
 

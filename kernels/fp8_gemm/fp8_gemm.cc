@@ -1,91 +1,108 @@
-#include "kernels/fp8_gemm/fp8_gemm.h"
+#include "kernels/fp8_gemm/call.h"
+#include "kernels/fp8_gemm/variants.h"
+#include "kernels/matmul/plan.h"
 
-#include "kernels/common/checks.h"
-#include "kernels/common/log.h"
-#include "kernels/fp8_gemm/plan.h"
-#include "kernels/fp8_gemm/staging.h"
-#include "kernels/runtime/launch.h"
+#ifdef WARPKILN_FP8_GEMM_SM100
+#include "kernels/fp8_gemm/sm100/variants.h"
+#endif
 
 namespace warpkiln {
+namespace matmul::fp8 {
 namespace {
 
-using fp8_gemm::Staging;
-
-struct Call {
-  fp8_gemm::Problem problem;
-  fp8_gemm::Plan plan;
-  size_t workspace_bytes;
-};
-
-Call Measure(const Fp8GemmArgs& args, const Groups& groups, const fp8_gemm::Problem& problem,
-             const fp8_gemm::Plan& plan) {
-  Arena measure;
-  Staging{args, groups, problem, plan.schedule, measure};
-  return {problem, plan, measure.used()};
+void CheckOperand(Arg values, Arg scale) {
+  CheckDType(values, {DType::kE4M3, DType::kBFloat16, DType::kFloat16});
+  if (values.tensor->dtype == DType::kE4M3) return CheckFp8Scale(values, scale);
+  if (scale.tensor) {
+    Fail<ValueError>(scale.name, " is given, expected None because ", values.name, " is ",
+                     values.tensor->dtype, " and will be quantised");
+  }
 }
 
-// Empty if there is nothing to write.
-std::optional<Call> PlanCall(const Fp8GemmArgs& args, const Groups& groups) {
-  CheckOnGpu({"a", args.a});
-  if (args.out.numel() == 0 || (groups && groups.experts() == 0)) return std::nullopt;
-  const fp8_gemm::Problem problem = fp8_gemm::Describe(args, groups);
-  const fp8_gemm::Plan plan =
-      CachedPlan(fp8_gemm::Variants(), problem, FactsOf(args.a.device), args.kernel);
-  return Measure(args, groups, problem, plan);
-}
+// `b` has the right rank.
+Call Checked(const Fp8GemmArgs& args, const Groups& groups) {
+  const Arg a{"a", args.a}, b{"b", args.b};
+  const Arg a_scale{"a_scale", args.a_scale}, b_scale{"b_scale", args.b_scale};
+  CheckOperand(a, a_scale);
+  CheckOperand(b, b_scale);
+  CheckRank(a, 1, Dims::kMaxRank, "(..., K)");
+  const int64_t k = args.a.shape[-1];
+  CheckShape(b, args.b.shape.With(-1, k),
+             groups ? "(E, N, K) with the K of a" : "(N, K) with the K of a");
+  CheckExtent("a", "rows", RowCount(args.a));  // Before its scales are blamed.
+  CheckShape(a_scale, args.a.shape.With(-1, CeilDiv(k, kBlockK)), "(..., ceil(K / 128))");
+  if (args.b_scale) CheckFp8WeightScale(b, b_scale);
 
-// Scratch memory only buys speed, so a caller that brings too little gets a kernel that needs none.
-Call WithinWorkspace(const Call& call, const Fp8GemmArgs& args, const Groups& groups) {
-  const Workspace& given = args.workspace;
-  const bool suffices = given.allocate || (given.data && given.bytes >= call.workspace_bytes);
-  if (suffices || !call.plan.schedule.scratch_bytes || !args.kernel.empty()) return call;
-  auto plans = AllPlans(fp8_gemm::Variants(), call.problem, FactsOf(args.a.device));
-  std::erase_if(plans, [](const auto& plan) { return plan.schedule.scratch_bytes > 0; });
-  return Measure(args, groups, call.problem, Cheapest(plans));
-}
-
-void Run(const Fp8GemmArgs& args, const Groups& groups, Stream stream) {
-  std::optional<Call> call = PlanCall(args, groups);
-  if (!call) return;
-  call = WithinWorkspace(*call, args, groups);
-  const auto& [variant, schedule] = call->plan;
-  Arena arena(Acquire(args.workspace, call->workspace_bytes));
-  const Staging staging(args, groups, call->problem, schedule, arena);
-
-  const DeviceGuard guard(args.a.device);
-  const fp8_gemm::Operands operands = staging.Prepare(stream);
-  NoteKernel(groups ? "fp8_grouped_gemm" : "fp8_gemm", variant->name);
-  variant->launch(operands, schedule, stream);
-  staging.Finish(stream);
-}
-
-size_t WorkspaceBytes(const Fp8GemmArgs& args, const Groups& groups) {
-  const std::optional<Call> call = PlanCall(args, groups);
-  return call ? call->workspace_bytes : 0;
+  Call call = CallOf(groups ? "fp8_grouped_gemm" : "fp8_gemm", Variants(), args);
+  call.a_scale = args.a_scale, call.b_scale = args.b_scale, call.groups = groups;
+  call.a_format = args.a_scale ? kFp8 : Format{args.a.dtype}, call.b_format = kFp8;
+  Validate(call);
+  return call;
 }
 
 }  // namespace
 
-void Fp8Gemm(const Fp8GemmArgs& args, Stream stream) {
-  Validate(args);
-  Run(args, {}, stream);
+Call Checked(const Fp8GemmArgs& args) {
+  CheckRank({"b", args.b}, 2, 2, "(N, K)");
+  return Checked(args, {});
 }
 
-void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream) {
-  Validate(args);
-  Run(args, {args.offsets, args.counts}, stream);
+Call Checked(const Fp8GroupedGemmArgs& args) {
+  // Quantising every expert on the way would take a workspace as large as the weights.
+  CheckDType({"b", args.b}, {DType::kE4M3});
+  CheckRank({"b", args.b}, 3, 3, "(E, N, K)");
+  const Groups groups{args.offsets, args.counts};
+  CheckGroups(groups, args.a, args.b.shape[0]);
+  return Checked(args, groups);
 }
 
-size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args) {
-  Validate(args);
-  return WorkspaceBytes(args, {});
+const Table& Variants() {
+  static const Table table = [] {
+    Table rows;
+#ifdef WARPKILN_FP8_GEMM_SM90
+    AddStreamVariants(rows);
+    AddShortTileVariants(rows);
+    AddTallTileVariants(rows);
+    AddWideTileVariants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM100
+    rows.push_back(PromotingVariant(LaunchPromoting));
+#endif
+#ifdef WARPKILN_FP8_GEMM_COLLECTIVE
+    rows.push_back(CollectiveVariant(LaunchCollective));
+#endif
+#ifdef WARPKILN_FP8_GEMM_AMD
+    AddAmdVariants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM89
+    AddSm89Variants(rows);
+#endif
+#ifdef WARPKILN_FP8_GEMM_SM80
+    AddSm80Variants(rows);
+#endif
+    rows.push_back(SimtVariant());
+    return WithPasses(rows);
+  }();
+  return table;
 }
 
+}  // namespace matmul::fp8
+
+using matmul::fp8::Checked;
+
+void Fp8Gemm(const Fp8GemmArgs& args, Stream stream) { Run(Checked(args), stream); }
+void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream) { Run(Checked(args), stream); }
+
+size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args) { return WorkspaceBytes(Checked(args)); }
 size_t Fp8GroupedGemmWorkspaceBytes(const Fp8GroupedGemmArgs& args) {
-  Validate(args);
-  return WorkspaceBytes(args, {args.offsets, args.counts});
+  return WorkspaceBytes(Checked(args));
 }
 
-std::vector<std::string> Fp8GemmKernels() { return VariantNames(fp8_gemm::Variants()); }
+void Validate(const Fp8GemmArgs& args) { Checked(args); }
+void Validate(const Fp8GroupedGemmArgs& args) { Checked(args); }
+
+std::vector<std::string> Fp8GemmKernels() {
+  return VariantNames<matmul::Variant>(matmul::fp8::Variants());
+}
 
 }  // namespace warpkiln

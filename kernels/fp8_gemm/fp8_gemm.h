@@ -1,4 +1,5 @@
-// out = (a * a_scale) @ (b * b_scale)^T + bias, with one scale for every 128 values along K.
+// out = activation((a * a_scale) @ (b * b_scale)^T + bias) + acc, with one scale for every 128
+// values along K.
 #pragma once
 
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "kernels/common/errors.h"
 #include "kernels/common/tensor.h"
+#include "kernels/matmul/activation.h"
 
 namespace warpkiln {
 
@@ -26,6 +28,8 @@ struct Fp8GemmArgs {
   // Promises that no kernel that may still be running writes b, so that its first loads can
   // overlap the previous kernel.
   bool constant_weights = false;
+  Activation activation = Activation::kNone;  // A gated one halves the N of acc and out.
+  std::optional<TensorView> acc;  // (..., N), bfloat16, float16 or float32. It may be out.
 };
 
 // Each group of rows of `a` meets its own expert. b is (E, N, K) e4m3, and b_scale and bias gain a
@@ -40,8 +44,8 @@ struct Fp8GroupedGemmArgs : Fp8GemmArgs {
 void Fp8Gemm(const Fp8GemmArgs& args, Stream stream);
 void Fp8GroupedGemm(const Fp8GroupedGemmArgs& args, Stream stream);
 
-// The workspace that these very arguments need. A dense product of e4m3 matrices with 16-byte
-// aligned rows runs without one, though before sm_89 it may ask for one that makes it faster.
+// The workspace with which these very arguments run fastest. A dense product of e4m3 matrices with
+// no gated activation also runs without one.
 size_t Fp8GemmWorkspaceBytes(const Fp8GemmArgs& args);
 size_t Fp8GroupedGemmWorkspaceBytes(const Fp8GroupedGemmArgs& args);
 

@@ -1,59 +1,77 @@
-#include "kernels/gemm/gemm.h"
-
-#include "kernels/common/checks.h"
-#include "kernels/common/log.h"
+#include "kernels/gemm/call.h"
 #include "kernels/gemm/cuinfer/cuinfer.h"
-#include "kernels/gemm/plan.h"
-#include "kernels/gemm/staging.h"
-#include "kernels/runtime/launch.h"
+#include "kernels/gemm/variants.h"
+#include "kernels/matmul/plan.h"
 
 namespace warpkiln {
-namespace {
+namespace matmul::halves {
 
-using gemm::Staging;
+Call Checked(const GemmArgs& args) {
+  const Arg a{"a", args.a}, b{"b", args.b};
+  CheckDType(a, {DType::kBFloat16, DType::kFloat16});
+  if (args.b.dtype != args.a.dtype) {
+    Fail<TypeError>("b has dtype ", args.b.dtype, ", expected ", args.a.dtype, " like a");
+  }
+  CheckRank(a, 1, Dims::kMaxRank, "(..., K)");
+  CheckRank(b, 2, 3, args.trans_b ? "(N, K) or (B, N, K)" : "(K, N) or (B, K, N)");
+  const Dims b_shape = args.b.shape.With(args.trans_b ? -1 : -2, args.a.shape[-1]);
+  if (args.b.rank() == 3) {
+    CheckRank(a, 3, 3, "(B, M, K) because b is a batch");
+    CheckShape(
+        b, b_shape.With(0, args.a.shape[0]),
+        args.trans_b ? "(B, N, K) with the B and K of a" : "(B, K, N) with the B and K of a");
+  } else {
+    CheckShape(b, b_shape, args.trans_b ? "(N, K) with the K of a" : "(K, N) with the K of a");
+  }
+  if (!args.trans_b) CheckExtent("b", "columns", args.b.shape[-1]);
+  CheckMemory({a, b});  // Before the strides of b are swapped.
 
-// False if there is nothing to write.
-bool Admit(const GemmArgs& args) {
-  Validate(args);
-  CheckOnGpu({"a", args.a});
-  return args.out.numel() > 0;
+  Call call = CallOf("gemm", Variants(), args);
+  if (!args.trans_b) call.b = Transposed(args.b);
+  call.a_format = call.b_format = {args.a.dtype};
+  Validate(call);
+  return call;
 }
 
-struct Call {
-  explicit Call(const GemmArgs& args)
-      : problem(gemm::Describe(args)),
-        plan(CachedPlan(gemm::Variants(), problem, FactsOf(args.a.device), args.kernel)) {
-    Arena measure;
-    Staging{args, problem, plan.schedule, measure};
-    workspace_bytes = measure.used();
-  }
+const Table& Variants() {
+  static const Table table = [] {
+    Table rows;
+#ifdef WARPKILN_GEMM_SM90
+    AddStreamVariants(rows);
+    AddWideTileVariants(rows);
+    AddNarrowTileVariants(rows);
+#endif
+#ifdef WARPKILN_GEMM_AMD
+    AddAmdVariants(rows);
+#endif
+#ifdef WARPKILN_GEMM_SM80
+    AddSm80Variants(rows);
+#endif
+    rows.push_back(SimtVariant());
+    rows.push_back({kCuinfer, [](auto&, auto&) { return "it needs an Iluvatar GPU"; }});
+    return WithPasses(rows);
+  }();
+  return table;
+}
 
-  gemm::Problem problem;
-  gemm::Plan plan;
-  size_t workspace_bytes;
-};
+}  // namespace matmul::halves
 
-}  // namespace
+using matmul::halves::Checked;
 
 void Gemm(const GemmArgs& args, Stream stream) {
-  if (!Admit(args)) return;
-  if (gemm::cuinfer::IsChosen(args)) return gemm::cuinfer::Run(args, stream);
-  const Call call(args);
-  const auto& [variant, schedule] = call.plan;
-  Arena arena(Acquire(args.workspace, call.workspace_bytes));
-  const Staging staging(args, call.problem, schedule, arena);
-
-  const DeviceGuard guard(args.a.device);
-  const gemm::Operands operands = staging.Prepare(stream);
-  NoteKernel("gemm", variant->name);
-  variant->launch(operands, schedule, stream);
-  staging.Finish(stream);
+  const matmul::Call call = Checked(args);
+  cuinfer::IsChosen(call) ? cuinfer::Run(call, stream) : matmul::Run(call, stream);
 }
 
 size_t GemmWorkspaceBytes(const GemmArgs& args) {
-  return Admit(args) && !gemm::cuinfer::IsChosen(args) ? Call(args).workspace_bytes : 0;
+  const matmul::Call call = Checked(args);
+  return cuinfer::IsChosen(call) ? 0 : WorkspaceBytes(call);
 }
 
-std::vector<std::string> GemmKernels() { return VariantNames(gemm::Variants()); }
+void Validate(const GemmArgs& args) { Checked(args); }
+
+std::vector<std::string> GemmKernels() {
+  return VariantNames<matmul::Variant>(matmul::halves::Variants());
+}
 
 }  // namespace warpkiln

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/common/tensor.h"
+#include "kernels/quantize/used_rows.h"
 
 namespace warpkiln {
 
@@ -17,6 +18,10 @@ struct Groups {
   explicit operator bool() const { return offsets || counts; }
   const TensorView& sizes() const { return offsets ? *offsets : *counts; }
   int experts() const { return sizes().shape[0]; }
+  UsedRows used_rows(const TensorView& a) const {
+    if (!counts) return {};
+    return {static_cast<const int*>(counts->data), counts->strides[0], uint32_t(a.shape[-2])};
+  }
 };
 
 // Exactly one of the two is given, and it and the rank of `a` suit that many experts.

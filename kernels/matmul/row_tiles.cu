@@ -9,19 +9,21 @@ namespace warpkiln {
 constexpr int kThreads = 256;
 
 struct ListParams {
-  RowTiles tiles;
+  RowTiles tiles[2];
+  int few_rows;
   const int* sizes;
   int64_t stride;
   int experts;
   bool are_offsets;
 };
 
-// One block, with a thread for each group.
+// A block for each list, with a thread for each group.
 __global__ __launch_bounds__(kThreads) void ListRowTiles(const __grid_constant__ ListParams p) {
   using Scan = BlockScan<kThreads>;
   __shared__ Scan::TempStorage ends_scan, tiles_scan;
-  const int height = p.tiles.height;
-  const int limit = p.are_offsets ? p.tiles.rows : p.tiles.rows / p.experts;
+  const RowTiles tiles = blockIdx.x ? p.tiles[1] : p.tiles[0];
+  const int height = tiles.height;
+  const int limit = p.are_offsets ? tiles.rows : tiles.rows / p.experts;
   AwaitPreviousKernel();
 
   int last_end = 0, listed = 0;
@@ -39,23 +41,27 @@ __global__ __launch_bounds__(kThreads) void ListRowTiles(const __grid_constant__
       row = min(expert, p.experts - 1) * limit;
       end_row = row + size;
     }
+    if (gridDim.x > 1 && (end_row - row > p.few_rows) != (blockIdx.x == 1)) end_row = row;
     int before, total;
     Scan(tiles_scan).ExclusiveSum(CeilDiv(end_row - row, height), before, total);
-    for (RowTile* tile = p.tiles.list + 1 + listed + before; row < end_row; row += height) {
+    for (RowTile* tile = tiles.list + 1 + listed + before; row < end_row; row += height) {
       *tile++ = {expert, row, min(row + height, end_row)};
     }
     listed += total;
     __syncthreads();
   }
-  if (threadIdx.x == 0) p.tiles.list[0] = {0, listed, 0};
+  if (threadIdx.x == 0) tiles.list[0] = {0, listed, 0};
 }
 
-void LaunchListRowTiles(const Groups& groups, const RowTiles& tiles, Stream stream) {
+void LaunchListRowTiles(const Groups& groups, const RowTiles (&tiles)[2], int few_rows,
+                        Stream stream) {
   const TensorView& sizes = groups.sizes();
-  const ListParams params{tiles, static_cast<const int*>(sizes.data), sizes.strides[0],
-                          groups.experts(), groups.offsets.has_value()};
+  const ListParams params{
+      {tiles[0], tiles[1]}, few_rows,         static_cast<const int*>(sizes.data),
+      sizes.strides[0],     groups.experts(), groups.offsets.has_value()};
   NoteKernel("groups", "list_tiles");
-  Launch<ListRowTiles>({.grid = 1, .threads = kThreads, .bridges = true}, params, stream);
+  Launch<ListRowTiles>({.grid = tiles[1].list ? 2u : 1u, .threads = kThreads, .bridges = true},
+                       params, stream);
 }
 
 }  // namespace warpkiln

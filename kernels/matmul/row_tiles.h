@@ -37,7 +37,9 @@ constexpr size_t RowTileListBytes(int max_tiles) {
   return (size_t{1} + max_tiles) * sizeof(RowTile);
 }
 
-// Enqueues the kernel that fills tiles.list. An empty group gets no tile.
-void LaunchListRowTiles(const Groups& groups, const RowTiles& tiles, Stream stream);
+// Enqueues the kernel that fills the first list or, if there is a second, that with the groups of
+// more than `few_rows` rows and the first with the others. An empty group gets no tile.
+void LaunchListRowTiles(const Groups& groups, const RowTiles (&tiles)[2], int few_rows,
+                        Stream stream);
 
 }  // namespace warpkiln

@@ -2,6 +2,8 @@
 // of 128 columns.
 #include "kernels/common/log.h"
 #include "kernels/device/grid.cuh"
+#include "kernels/matmul/epilogues/gpt_oss.cuh"
+#include "kernels/matmul/epilogues/silu.cuh"
 #include "kernels/moe/steps.h"
 #include "kernels/quantize/fp8_block.cuh"
 #include "kernels/quantize/fp8_launch.h"
@@ -108,7 +110,7 @@ struct ActivateParams {
   ActivationWriter<T, kVectors> to;
   const int* rows_used;
   bool gpt_oss;
-  float alpha, limit;
+  matmul::epilogues::GptOssGate clamped;
 };
 
 template <class T, bool kVectors>
@@ -126,15 +128,8 @@ __global__ void Activate(const __grid_constant__ ActivateParams<T, kVectors> p) 
   Run<float> result;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
-    float gate = in.values[i], up = in.values[kRun + i], alpha = 1;
-    if (p.gpt_oss) {
-      // Comparisons, since fminf would swallow a NaN.
-      gate = in.values[2 * i] > p.limit ? p.limit : in.values[2 * i];
-      up = in.values[2 * i + 1];
-      up = (fabsf(up) > p.limit ? copysignf(p.limit, up) : up) + 1;
-      alpha = p.alpha;
-    }
-    result.values[i] = gate / (1 + expf(-alpha * gate)) * up;
+    result.values[i] = p.gpt_oss ? p.clamped(in.values[2 * i], in.values[2 * i + 1])
+                                 : matmul::epilogues::SiluGate()(in.values[i], in.values[kRun + i]);
   }
   const bool written = p.to.fills_unused_rows() ? row < p.grid.rows : used;
   p.to.Write(result, col, written, [&](int) { return row; });
@@ -211,8 +206,7 @@ void LaunchActivate(const MoeArgs& args, const Routing& routing, const TensorVie
                                         ActivationWriter<T, V::value>(to),
                                         RowsUsed(routing),
                                         gpt_oss,
-                                        args.swiglu_alpha,
-                                        args.swiglu_limit};
+                                        {args.swiglu_alpha, args.swiglu_limit}};
     Launch<Activate<T, V::value>>(p.grid.shape(), p, stream);
   });
 }

@@ -1,4 +1,4 @@
-// out = (a * a_scale) @ (b * b_scale)^T + bias + acc, in the OCP Microscaling formats.
+// out = activation((a * a_scale) @ (b * b_scale)^T + bias) + acc, in the OCP Microscaling formats.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,7 @@
 
 #include "kernels/common/errors.h"
 #include "kernels/common/tensor.h"
+#include "kernels/matmul/activation.h"
 #include "kernels/quantize/quantize.h"
 
 namespace warpkiln {
@@ -32,13 +33,18 @@ struct MxGemmArgs {
   TensorView out;                     // (..., N), bfloat16, float16 or float32.
   std::string_view kernel;            // One of MxGemmKernels(), or empty for the planner's choice.
   Workspace workspace;
+  Activation activation = Activation::kNone;  // A gated one halves the N of acc and out.
+  bool batch_invariant = false;               // A row's bits do not depend on the other rows.
+  // Promises that no kernel that may still be running writes b, so that its first loads can
+  // overlap the previous kernel.
+  bool constant_weights = false;
 };
 
 // Enqueues the product on `stream`, with no synchronisation and no allocation.
 void MxGemm(const MxGemmArgs& args, Stream stream);
 
-// The workspace that these very arguments need. It grows with the rows of `a`, never with `b`, and
-// is zero for a dense product of a bfloat16 matrix with 16-byte aligned rows.
+// The workspace with which these very arguments run fastest. It never holds a copy of `b`. A dense
+// product of a bfloat16 matrix with 16-byte aligned rows and no gated activation runs without one.
 size_t MxGemmWorkspaceBytes(const MxGemmArgs& args);
 
 // The checks that MxGemm makes first. They need no GPU and accept CPU tensors.

@@ -18,6 +18,7 @@ struct MxParams {
   Rows scale;  // With null data if there is none.
   int rows, halves_per_row;
   MxFormat format;
+  UsedRows used;
 
   MxParams(const TensorView& values, const TensorView& codes, const TensorView& scale,
            MxFormat format)
@@ -93,7 +94,7 @@ __global__ __launch_bounds__(kMxThreads) void DequantizeMxKernel(
     const __grid_constant__ MxParams<T, kVectors> p) {
   const auto [row, col] = p.Place();
   AwaitPreviousKernel();
-  if (row >= p.rows) return;
+  if (row >= p.rows || p.used.HasNone(row, row)) return;
 
   const float scale = p.scale.data() ? DecodeE8M0(p.Scale(row, col)) : 1;
   float values[kHalfBlock];
@@ -140,11 +141,12 @@ void LaunchQuantizeMx(const QuantizeMxArgs& args, Stream stream) {
              });
 }
 
-void LaunchDequantizeMx(const DequantizeMxArgs& args, Stream stream) {
+void LaunchDequantizeMx(const DequantizeMxArgs& args, Stream stream, UsedRows used) {
   NoteKernel("dequantize_mx", NameOf(args.format));
   const TensorView none = TensorView::Contiguous(nullptr, DType::kUInt8, {1});
   WithParams(args.out, args.data, args.scale.value_or(none), args.format,
-             [&]<class T, bool kVectors>(const MxParams<T, kVectors>& p) {
+             [&]<class T, bool kVectors>(MxParams<T, kVectors> p) {
+               p.used = used;
                Launch<DequantizeMxKernel<T, kVectors>>(p.shape(args.data.device), p, stream);
              });
 }

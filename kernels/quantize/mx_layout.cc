@@ -4,15 +4,6 @@
 #include "kernels/common/matrix.h"
 
 namespace warpkiln {
-namespace {
-
-constexpr DType DTypeOf(MxFormat format) {
-  return format == MxFormat::kE2M1   ? DType::kE2M1x2
-         : format == MxFormat::kE4M3 ? DType::kE4M3
-                                     : DType::kE5M2;
-}
-
-}  // namespace
 
 MxFormat ResolveFormat(Arg data, std::optional<MxFormat> given, const char* format_name) {
   const DType dtype = data.tensor->dtype;

@@ -12,6 +12,12 @@ inline constexpr int kMxBlockSize = 32;
 
 constexpr int ValuesPerByte(MxFormat format) { return format == MxFormat::kE2M1 ? 2 : 1; }
 
+constexpr DType DTypeOf(MxFormat format) {
+  return format == MxFormat::kE2M1   ? DType::kE2M1x2
+         : format == MxFormat::kE4M3 ? DType::kE4M3
+                                     : DType::kE5M2;
+}
+
 constexpr const char* NameOf(MxFormat format) {
   return format == MxFormat::kE2M1 ? "e2m1" : format == MxFormat::kE4M3 ? "e4m3" : "e5m2";
 }

@@ -22,6 +22,7 @@ struct QuantizeParams {
   int col_blocks;
   bool pow2;
   bool admits_first;
+  UsedRows used;
 
   // A lane's share of one row of a block.
   using Share = Vector<T, 2 * kRun>;
@@ -50,6 +51,12 @@ __global__ void __launch_bounds__(kThreads)
   const int lane = threadIdx.x % kTeamLanes, col = col_block * kFp8BlockSize + lane * kRun;
   if (p.admits_first) AdmitNextKernel();
   AwaitPreviousKernel();
+  if (p.used.counts) {
+    // For the whole block, since the teams of a warp exchange their maxima together.
+    const uint64_t first_item = uint64_t{blockIdx.x} * kTeams;
+    const int last_row = (first_item + kTeams - 1) / p.col_blocks * kDepth + kDepth - 1;
+    if (p.used.HasNone(first_item / p.col_blocks * kDepth, min(last_row, p.rows - 1))) return;
+  }
 
   Vector<T, 2 * kRun> shares[kDepth];
 #pragma unroll
@@ -73,8 +80,12 @@ __global__ void __launch_bounds__(kThreads)
   const int scale_row = blockIdx.x / p.col_blocks, col_block = blockIdx.x % p.col_blocks;
   const int row_blocks = CeilDiv(p.rows, kFp8BlockSize);
   const int matrix_start = scale_row / row_blocks * p.rows;
-  const int first_row = scale_row % row_blocks * kFp8BlockSize + threadIdx.x / kTeamLanes;
-  const int col = col_block * kFp8BlockSize + threadIdx.x % kTeamLanes * kRun;
+  // Where the columns of x are contiguous, a warp takes 16 rows of two runs.
+  const int thread = threadIdx.x;
+  const int team = p.x.runs_down() ? thread % 16 + thread / 128 * 16 : thread / kTeamLanes;
+  const int lane = (p.x.runs_down() ? thread / 16 : thread) % kTeamLanes;
+  const int first_row = scale_row % row_blocks * kFp8BlockSize + team;
+  const int col = col_block * kFp8BlockSize + lane * kRun;
   AwaitPreviousKernel();
 
   // Rows past the end repeat the last one, which is in this block and so leaves amax as it is.
@@ -100,7 +111,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T, bool kVectors>
-static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admits_first) {
+static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admits_first,
+                           UsedRows used) {
   const bool square = args.block == Fp8Block::k128x128;
   const QuantizeParams<T, kVectors> p{RowAccess<T, kVectors>(args.x),
                                       RowAccess<uint8_t, kVectors>(args.q),
@@ -108,7 +120,8 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admi
                                       int(square ? args.x.shape[-2] : RowCount(args.x)),
                                       int(args.scale.shape[-1]),
                                       args.pow2_scales,
-                                      admits_first};
+                                      admits_first,
+                                      used};
   NoteKernel("quantize_fp8", square ? "128x128" : "1x128");
   if (square) {
     return Launch<Quantize128x128<T, kVectors>>({unsigned(args.scale.numel()), kThreads}, p,
@@ -129,11 +142,12 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admi
   Launch<Quantize1x128<T, kVectors, 1>>(shape(1), p, stream);
 }
 
-void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream, bool admits_first) {
+void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream, bool admits_first,
+                       UsedRows used) {
   const bool vectors = HasVectorRuns(args.x) && HasVectorRuns(args.q);
   WithFloatType(args.x.dtype, [&]<class T>(T) {
-    vectors ? LaunchQuantize<T, true>(args, stream, admits_first)
-            : LaunchQuantize<T, false>(args, stream, admits_first);
+    vectors ? LaunchQuantize<T, true>(args, stream, admits_first, used)
+            : LaunchQuantize<T, false>(args, stream, admits_first, used);
   });
 }
 

@@ -25,7 +25,10 @@ inline bool HasVectorRuns(const TensorView& tensor) {
 template <class T, bool kVectors>
 class RowAccess {
  public:
-  explicit RowAccess(const TensorView& tensor) : rows_(tensor), cols_(tensor.shape[-1]) {}
+  explicit RowAccess(const TensorView& tensor)
+      : rows_(tensor), cols_(tensor.shape[-1]), has_vectors_(HasVectorRuns(tensor)) {}
+
+  __device__ bool runs_down() const { return !kVectors && rows_.matrix().row_stride == 1; }
 
   __device__ Run<T> Load(uint32_t row, int col) const {
     const T* first = At(row, col);
@@ -45,7 +48,7 @@ class RowAccess {
 
   __device__ void Store(uint32_t row, int col, const Run<T>& run) const {
     T* first = At(row, col);
-    if constexpr (kVectors) {
+    if (kVectors || has_vectors_) {
       if (col < cols_) *reinterpret_cast<Bits*>(first) = BitCast<Bits>(run);
     } else {
 #pragma unroll
@@ -65,6 +68,7 @@ class RowAccess {
 
   Rows rows_;
   int cols_;
+  bool has_vectors_;  // For stores, where only another tensor of the call has none.
 };
 
 }  // namespace warpkiln

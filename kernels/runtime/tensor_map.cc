@@ -20,16 +20,23 @@ CUtensorMapSwizzle SwizzleOfWidth(int bytes) {
                        : CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
-CUtensorMap Encode(int rank, const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box) {
+CUtensorMap Encode(const MatrixStack& stack, bool has_layers, int64_t cols, TmaBox box,
+                   std::initializer_list<TmaAxis> axes) {
   static const auto encode =
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(DriverFunction("cuTensorMapEncodeTiled"));
   const Matrix& matrix = stack.first;
   const int size = SizeOf(matrix.dtype);
-  const cuuint64_t extents[] = {cuuint64_t(cols), cuuint64_t(rows), cuuint64_t(stack.layers)};
-  const cuuint64_t strides[] = {cuuint64_t(matrix.row_stride * size),
-                                cuuint64_t(stack.layer_stride * size)};
-  const cuuint32_t box_extents[] = {cuuint32_t(box.cols), cuuint32_t(box.rows), 1};
-  const cuuint32_t steps[] = {1, 1, 1};
+  cuuint64_t extents[5] = {cuuint64_t(cols)}, strides[4] = {};
+  cuuint32_t box_extents[5] = {cuuint32_t(box.cols)};
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  int rank = 1;
+  int64_t rows = 1;
+  const auto add = [&](TmaAxis axis) {
+    extents[rank] = axis.extent, strides[rank - 1] = axis.stride * size;
+    box_extents[rank++] = axis.box;
+  };
+  for (const TmaAxis& axis : axes) add(axis), rows *= axis.extent;
+  if (has_layers) add({stack.layers, stack.layer_stride, 1});
   CUtensorMap map;
   const CUresult status =
       encode(&map, TypeOfWidth(size), rank, matrix.data, extents, strides, box_extents, steps,
@@ -47,11 +54,16 @@ CUtensorMap Encode(int rank, const MatrixStack& stack, int64_t rows, int64_t col
 }  // namespace
 
 CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box) {
-  return Encode(2, {matrix}, rows, cols, box);
+  return Encode({matrix}, false, cols, box, {{rows, matrix.row_stride, box.rows}});
 }
 
 CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box) {
-  return Encode(3, stack, rows, cols, box);
+  return Encode(stack, true, cols, box, {{rows, stack.first.row_stride, box.rows}});
+}
+
+CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t cols, TmaBox box,
+                          std::initializer_list<TmaAxis> rows) {
+  return Encode(stack, true, cols, box, rows);
 }
 
 }  // namespace warpkiln

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "kernels/build_config.h"
 #include "kernels/common/matrix.h"
+#include "kernels/has_cuda.h"
 
 #ifdef WARPKILN_CUDA
 #include <cuda.h>
@@ -40,6 +40,14 @@ inline bool TmaCanStore(const Matrix& matrix, int64_t cols) {
 // Outside rows x cols, loads give zeros and stores are dropped.
 CUtensorMap MakeTensorMap(const Matrix& matrix, int64_t rows, int64_t cols, TmaBox box);
 CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t rows, int64_t cols, TmaBox box);
+
+// In place of the rows, up to three dimensions, the innermost first. box.rows is not read.
+struct TmaAxis {
+  int64_t extent, stride;  // The stride is in elements.
+  int box;
+};
+CUtensorMap MakeTensorMap(const MatrixStack& stack, int64_t cols, TmaBox box,
+                          std::initializer_list<TmaAxis> rows);
 #endif
 
 }  // namespace warpkiln

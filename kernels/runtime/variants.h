@@ -101,7 +101,7 @@ Plan<V> ChoosePlan(std::span<const V> table, const typename V::Problem& problem,
 }
 
 // ChoosePlan, remembered: a model repeats a few problems, and planning costs more than a launch.
-// A type V has one table.
+// Tables of the same type V must differ in their problems.
 template <class V>
 Plan<V> CachedPlan(std::span<const V> table, const typename V::Problem& problem,
                    const DeviceFacts& device, std::string_view kernel) {

@@ -47,10 +47,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("start_recording_kernels", &StartRecordingKernels);
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindCausalConv1d(module);
-  BindFp8Gemm(module);
-  BindGemm(module);
   BindMoe(module);
-  BindMx(module);
+  BindProducts(module);
   BindQuantize(module);
   BindSsu(module);
 }

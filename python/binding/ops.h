@@ -8,10 +8,8 @@
 namespace warpkiln::binding {
 
 void BindCausalConv1d(pybind11::module_& module);
-void BindFp8Gemm(pybind11::module_& module);
-void BindGemm(pybind11::module_& module);
 void BindMoe(pybind11::module_& module);
-void BindMx(pybind11::module_& module);
+void BindProducts(pybind11::module_& module);
 void BindQuantize(pybind11::module_& module);
 void BindSsu(pybind11::module_& module);
 void BindTensors(pybind11::module_& module);

@@ -1,5 +1,6 @@
 #include "kernels/quantize/quantize.h"
 
+#include "python/binding/mx_format.h"
 #include "python/binding/ops.h"
 #include "python/binding/tensors.h"
 
@@ -20,11 +21,25 @@ bool Dequantize(py::handle q, py::handle scale, py::handle out, int block_rows) 
   return RunOrValidate(DequantizeFp8, args, args.q.device);
 }
 
+bool ToMx(py::handle x, py::handle data, py::handle scale, py::str format) {
+  const QuantizeMxArgs args{View(x, "x"), View(data, "data"), View(scale, "scale"),
+                            *OptionalFormat(format, "format")};
+  return RunOrValidate(QuantizeMx, args, args.x.device);
+}
+
+bool FromMx(py::handle data, py::handle scale, py::handle out, py::str format) {
+  const DequantizeMxArgs args{View(data, "data"), OptionalView(scale, "scale"), View(out, "out"),
+                              *OptionalFormat(format, "format")};
+  return RunOrValidate(DequantizeMx, args, args.data.device);
+}
+
 }  // namespace
 
 void BindQuantize(py::module_& module) {
   module.def("quantize_fp8", &Quantize);
   module.def("dequantize_fp8", &Dequantize);
+  module.def("quantize_mx", &ToMx);
+  module.def("dequantize_mx", &FromMx);
 }
 
 }  // namespace warpkiln::binding

@@ -81,8 +81,8 @@ def test_forced_kernel_on_the_cpu():
 
 @pytest.mark.gpu
 def test_forced_kernel_gives_its_reason():
-    problem = Gemm.random(4, 256, 384, "cuda").placed(b="misaligned")
-    with pytest.raises(ValueError, match=r"'sm90_tile_128x128' cannot serve .*(aligned|sm_90)"):
+    problem = Gemm.random(4, 256, 384, "cuda", row_scales=True)
+    with pytest.raises(ValueError, match=r"'sm90_tile_128x128' cannot serve .*128 x 128 blocks"):
         problem.run(kernel="sm90_tile_128x128")
 
 

@@ -66,7 +66,9 @@ def test_one_call_of_each_schedule(kernel):
         None,
         problem.a[:, :296].half(),
     )
-    plans = _C.fp8_gemm_plans(_C.device_facts(0), *tensors, False, ints(sizes, "cuda"), None)
+    plans = _C.fp8_grouped_gemm_plans(
+        _C.device_facts(0), *tensors, False, None, ints(sizes, "cuda")
+    )
     labels = [label for label, _ in plans if label.split(":")[0] == kernel]
     if not labels:
         pytest.skip("needs another GPU")

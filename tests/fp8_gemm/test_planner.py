@@ -69,6 +69,7 @@ def test_every_hopper_variant_has_a_schedule_for_any_size():
     rng = random.Random(1)
     sizes = [(523, 776, 640)] + [[int(2 ** rng.uniform(4, 14)) for _ in "mnk"] for _ in range(100)]
     expected = {name for name in wk.kernels("fp8_gemm") if name.startswith("sm90")}
+    expected = {name for name in expected if "gated" not in name}
     for m, n, k in sizes:
         cases = (problem(m, n, k + -k % 16, torch.float16, by_row) for by_row in (False, True))
         assert expected <= {label.split(":")[0] for case in cases for label in case.plans(H100)}

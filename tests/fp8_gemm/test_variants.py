@@ -10,7 +10,9 @@ import warpkiln as wk
 from tests.support.fp8 import E4M3, WORST_CASE, Gemm, blocks
 from tests.support.tensors import assert_same_bits
 
-pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("fp8_gemm"))]
+# tests/matmul has the gated ones.
+KERNELS = [name for name in wk.kernels("fp8_gemm") if "gated" not in name]
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", KERNELS)]
 
 
 @pytest.fixture(autouse=True)

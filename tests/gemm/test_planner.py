@@ -44,7 +44,8 @@ def test_every_size_has_a_hopper_kernel(device):
     for _ in range(300):
         m, n, k = (int(2 ** rng.uniform(0, 13)) for _ in range(3))
         batch = rng.choice([(), (), (7,)])
-        assert choice(m, n, k, rng.random() < 0.5, device, batch).startswith("sm90")
+        label = choice(m, n, k, rng.random() < 0.5, device, batch)
+        assert label.startswith("sm90") or ((n % 8 or k % 8) and "gathers" in label)
 
 
 def test_weights_along_n_get_no_narrow_tile_that_splits_a_box():

@@ -69,8 +69,9 @@ def fp8(device, m, n, k, *, experts=0, skew=0, row_scales=False, invariant=False
     a_scale = torch.empty(m, blocks(k))
     b_scale = torch.empty(*stack, n if row_scales else blocks(n), blocks(k))
     out, offsets = empty(m, n, dtype=torch.bfloat16), empty(experts, dtype=torch.int32)
-    rest = (None, out, invariant, offsets if experts else None, None)
-    return Call(dict(_C.fp8_gemm_plans(device, a, b, a_scale, b_scale, *rest)), 128, 128)
+    rest = (None, out, invariant, None, offsets if experts else None)
+    plans = _C.fp8_grouped_gemm_plans if experts else _C.fp8_gemm_plans
+    return Call(dict(plans(device, a, b, a_scale, b_scale, *rest)), 128, 128)
 
 
 def mx(device, m, n, k, *, a=torch.bfloat16, b="e2m1", experts=0, skew=0):
@@ -108,12 +109,12 @@ def shared_bytes(op, m, call, label):
     """What a plan needs, worked out from its label alone."""
     tokens, tile_rows = map(int, re.match(r"sm\d+_(\d+)x(\d+)", label).groups())
     fields = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", label)}
-    rows = fields["cols" if op == "gemm" else "rows"]
+    rows = fields["rows"]
     tokens = 8 if tokens == 16 and m <= 8 else tokens
     token_bytes = 256 if label.startswith("sm80" if op == "mx" else "sm80_80") else call.token_bytes
     stage = tokens * token_bytes + (rows + -rows % 16) * call.weight_bytes
     team = max(fields["stages"] * stage, tokens * (tile_rows + 4) * 4)
-    return fields["teams" if op == "mx" else "splits"] * team
+    return fields["teams"] * team
 
 
 @on_each_chip
@@ -136,7 +137,7 @@ def test_tiles_follow_m(chip, product):
 def test_batch_invariance_keeps_one_family_and_never_splits_k(chip):
     calls = [fp8(chip.facts(), 2**i, 576, 7168, invariant=True) for i in range(14)]
     assert len({call.choice[:4] for call in calls}) == 1
-    assert all("splits=1," in label for call in calls for label in call.plans)
+    assert all("teams=1," in label for call in calls for label in call.plans)
 
 
 @pytest.mark.parametrize(
@@ -168,8 +169,10 @@ def test_sm_120_scales_blocks_in_its_tensor_cores(a, b):
         pytest.param(B200.facts(), marks=built_for("sm_100f"), id="B200"),
     ],
 )
-def test_they_serve_only_what_a_chips_own_kernels_refuse(device):
+def test_they_serve_only_what_a_chips_own_kernels_refuse_or_would_have_to_copy(device):
     for op, _, call in random_calls(device, 100):
+        if "_16x32" in call.choice and "gathers" in call.choice:
+            continue
         has_own = any(label.startswith(("sm90", "sm100")) for label in call.plans)
         assert call.choice.startswith(("sm90", "sm100") if has_own else ("sm8", "sm120")), op
 

@@ -3,6 +3,7 @@
 #include "tests/sm100/model/builtins.h"
 
 // They rely on the built-ins.
+#include "kernels/common/fail.h"
 #include "kernels/fp8_gemm/sm100/promoting.cuh"
 #include "kernels/mx_gemm/sm100/scaled.cuh"
 #include "kernels/mx_gemm/sm100/widening.cuh"
@@ -12,25 +13,37 @@
 namespace {
 
 using namespace warpkiln;
+using namespace warpkiln::matmul;
 using enum MxFormat;
 
 // On two SMs a block has several tiles, and on many a tile has several blocks.
 constexpr DeviceFacts Chip(int sms) { return {100, sms, model::kSharedLimit, 228 << 10, 0, 8000}; }
 constexpr DeviceFacts kSmall = Chip(2), kLarge = Chip(148);
 
-template <class Variant, class Launch>
-void ForEachSchedule(const std::string& name, const Variant& variant,
-                     const typename Variant::Problem& problem, const Shape& shape, Output& output,
-                     Launch launch) {
-  for (const auto& schedule : variant.schedules(problem, shape.splits ? kLarge : kSmall)) {
+// `op` lacks its row tiles and its epilogue.
+void ForEachSchedule(const std::string& name, const matmul::Variant& variant, Operands op,
+                     const Shape& shape, Output& output) {
+  op.epilogue = {.out = {output.out()}, .acc = {output.acc()}, .bias = output.bias()};
+  for (const Schedule& schedule : variant.schedules(op, shape.splits ? kLarge : kSmall)) {
     if (shape.splits != (schedule.splits > 1)) continue;
     Case(Concat(variant.name, " ", name, " ", shape, " ", schedule.Label()), [&] {
       std::vector<RowTile> list;
       output.Reset();
-      launch(schedule, shape.Tiles(schedule.tile_rows, list));
+      op.row_tiles = shape.Tiles(schedule.tile_rows, list);
+      variant.launch(op, schedule, nullptr);
       output.Check();
     });
   }
+}
+
+Operands OperandsOf(const Shape& shape, Format a, Format b) {
+  return {{.m = shape.m,
+           .n = shape.n,
+           .k = shape.k,
+           .experts = shape.experts(),
+           .max_group_rows = shape.m,
+           .a_format = a,
+           .b_format = b}};
 }
 
 void TestFp8(const Shape& shape, bool row_scales, DType scale_dtype, DType out_dtype) {
@@ -39,30 +52,15 @@ void TestFp8(const Shape& shape, bool row_scales, DType scale_dtype, DType out_d
   const Floats a_scale(scale_dtype, 1, shape.m, blocks, /*transposed=*/true);
   const Floats b_scale(scale_dtype, shape.layers(), ((shape.n - 1) >> shift) + 1, blocks);
   Output output(
-      shape, out_dtype, /*has_acc=*/false,
-      [&](int row, int k) { return a(0, row, k) * a_scale(0, row, k / 128); },
+      shape, out_dtype, [&](int row, int k) { return a(0, row, k) * a_scale(0, row, k / 128); },
       [&](int expert, int row, int k) {
         return b(expert, row, k) * b_scale(expert, row >> shift, k / 128);
       });
-  const fp8_gemm::Variant variant = fp8_gemm::PromotingVariant(fp8_gemm::Promoting::Launch);
-  const fp8_gemm::Problem problem{shape.m, shape.n, shape.k, shape.experts(), shape.m};
-  ForEachSchedule(Concat(scale_dtype), variant, problem, shape, output,
-                  [&](const fp8_gemm::Schedule& schedule, RowTiles tiles) {
-                    variant.launch({.m = shape.m,
-                                    .n = shape.n,
-                                    .k = shape.k,
-                                    .k_blocks = blocks,
-                                    .max_group_rows = shape.m,
-                                    .row_tiles = tiles,
-                                    .a = a.stack.first,
-                                    .a_scale = a_scale.stack.first,
-                                    .out = output.out(),
-                                    .b = b.stack,
-                                    .b_scale = b_scale.stack,
-                                    .bias = output.bias(),
-                                    .b_scale_shift = shift},
-                                   schedule, nullptr);
-                  });
+  Operands op = OperandsOf(shape, kFp8, kFp8);
+  op.b_has_row_scales = row_scales;
+  op.a = a.stack, op.a_scale = a_scale.stack.first, op.b = b.stack, op.b_scale = b_scale.stack;
+  ForEachSchedule(Concat(scale_dtype), fp8::PromotingVariant(fp8::Promoting::Launch), op, shape,
+                  output);
 }
 
 enum class Scales { kContiguous, kTransposed, kAbsent };
@@ -78,7 +76,7 @@ void TestMx(const Shape& shape, std::optional<MxFormat> a_format, MxFormat forma
   const Floats a_scale(DType::kE8M0, 1, shape.m, blocks, transposed);
   const Floats b_scale(DType::kE8M0, shape.layers(), shape.n, blocks, transposed);
   Output output(
-      shape, DType::kFloat32, /*has_acc=*/true,
+      shape, DType::kFloat32,
       [&](int row, int k) {
         if (!a_format) return wide(0, row, k) + (planes > 1 ? wide(1, row, k) : 0);
         return a(0, row, k) * (absent ? 1 : a_scale(0, row, k / 32));
@@ -86,31 +84,14 @@ void TestMx(const Shape& shape, std::optional<MxFormat> a_format, MxFormat forma
       [&](int expert, int row, int k) {
         return b(expert, row, k) * (absent ? 1 : b_scale(expert, row, k / 32));
       });
-  const mx_gemm::Variant variant = a_format ? mx_gemm::ScaledVariant(mx_gemm::LaunchScaled)
-                                            : mx_gemm::WideningVariant(mx_gemm::Widening::Launch);
-  const mx_gemm::Problem problem{.m = shape.m,
-                                 .n = shape.n,
-                                 .k = shape.k,
-                                 .experts = shape.experts(),
-                                 .max_group_rows = shape.m,
-                                 .format = format,
-                                 .a_is_float16 = planes > 1,
-                                 .a_is_mx = a_format.has_value(),
-                                 .a_format = a_format.value_or(format)};
-  ForEachSchedule(Concat(a_format ? NameOf(*a_format) : "bfloat16", " by ", NameOf(format)),
-                  variant, problem, shape, output,
-                  [&](const mx_gemm::Schedule& schedule, RowTiles tiles) {
-                    variant.launch({.problem = problem,
-                                    .row_tiles = tiles,
-                                    .a = a_format ? a.stack : wide.stack,
-                                    .a_scale = absent ? Matrix{} : a_scale.stack.first,
-                                    .b = b.stack,
-                                    .b_scale = absent ? MatrixStack{} : b_scale.stack,
-                                    .bias = output.bias(),
-                                    .acc = output.acc(),
-                                    .out = output.out()},
-                                   schedule, nullptr);
-                  });
+  const Format halves{planes > 1 ? DType::kFloat16 : DType::kBFloat16};
+  Operands op = OperandsOf(shape, a_format ? FormatOf(*a_format) : halves, FormatOf(format));
+  op.a = a_format ? a.stack : wide.stack, op.b = b.stack;
+  if (!absent) op.a_scale = a_scale.stack.first, op.b_scale = b_scale.stack;
+  ForEachSchedule(
+      Concat(a_format ? NameOf(*a_format) : "bfloat16", " by ", NameOf(format)),
+      a_format ? mx::ScaledVariant(mx::LaunchScaled) : mx::WideningVariant(mx::Widening::Launch),
+      op, shape, output);
 }
 
 }  // namespace

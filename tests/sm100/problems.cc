@@ -111,8 +111,7 @@ int Floats::CountWritten() const {
   return count;
 }
 
-Output::Output(const Shape& shape, DType dtype, bool has_acc,
-               const std::function<double(int, int)>& a,
+Output::Output(const Shape& shape, DType dtype, const std::function<double(int, int)>& a,
                const std::function<double(int, int, int)>& b)
     : shape_(shape),
       out_(dtype, 1, shape.m, shape.n, /*transposed=*/shape.splits),
@@ -126,7 +125,7 @@ Output::Output(const Shape& shape, DType dtype, bool has_acc,
     const int expert = shape.ExpertOf(row);
     for (int k = 0; k < shape.k; ++k) token[k] = a(row, k);
     for (int col = 0; col < shape.n; ++col) {
-      double sum = bias_(0, expert, col) + (has_acc ? acc_(0, row, col) : 0), magnitude = sum;
+      double sum = bias_(0, expert, col) + acc_(0, row, col), magnitude = sum;
       for (int k = 0; k < shape.k; ++k) {
         const double term = token[k] * weights[(expert * shape.n + col) * shape.k + k];
         sum += term, magnitude += std::abs(term);

@@ -62,8 +62,7 @@ class Floats : public Storage {
 // The output of a @ b.T + bias + acc, where `a` and `b` give the scaled values.
 class Output {
  public:
-  Output(const Shape& shape, warpkiln::DType dtype, bool has_acc,
-         const std::function<double(int row, int k)>& a,
+  Output(const Shape& shape, warpkiln::DType dtype, const std::function<double(int row, int k)>& a,
          const std::function<double(int expert, int row, int k)>& b);
 
   warpkiln::Matrix out() const { return out_.stack.first; }

@@ -87,7 +87,8 @@ def test_fp8_groups_take_our_kernel(device):
         torch.empty(4096, 1536).bfloat16(),
     )
     offsets = torch.empty(8, dtype=torch.int32)
-    plans = dict(_C.fp8_gemm_plans(device, a, b, *scales, None, out, False, offsets, None))
+    plans_of = _C.fp8_gemm_plans if offsets is None else _C.fp8_grouped_gemm_plans
+    plans = dict(plans_of(device, a, b, *scales, None, out, False, None, offsets))
     assert min(plans, key=plans.get).startswith("sm100_promoting:tokens=128,")
     assert not any("cutlass" in label for label in plans)
 

@@ -64,9 +64,7 @@ class Gemm:
         """The cost of each plan, by its label."""
         out = self.a.new_empty((*self.a.shape[:-1], len(self.b)), dtype=torch.bfloat16)
         tensors = (self.a, self.b, self.a_scale, self.b_scale, self.bias, out)
-        return dict(
-            _C.fp8_gemm_plans(device or _C.device_facts(0), *tensors, batch_invariant, None, None)
-        )
+        return dict(_C.fp8_gemm_plans(device or _C.device_facts(0), *tensors, batch_invariant))
 
     def exact_and_magnitude(self):
         a, a_scale = (self.a, self.a_scale)

@@ -16,6 +16,16 @@ __device__ __forceinline__ void CopyChunkAsync(uint32_t to, const char* from, bo
       : "memory");
 }
 
+// The same from an address that is a multiple of only 8.
+__device__ __forceinline__ void CopyHalvesAsync(uint32_t to, const char* from, bool wanted) {
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0;"
+      " @wanted cp.async.ca.shared.global.L2::128B [%0], [%1], 8;"
+      " @wanted cp.async.ca.shared.global.L2::128B [%0 + 8], [%1 + 8], 8; }" ::"r"(to),
+      "l"(from), "r"(uint32_t{wanted})
+      : "memory");
+}
+
 // Makes a group of the copies that this thread has started since the last one. It may be empty.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -45,8 +45,9 @@ __device__ __forceinline__ void StartBf16Product(Fragment (&a)[kSteps], TileDesc
   cute::warpgroup_arrive();
 #pragma unroll
   for (int i = 0; i < kTerms * kSteps; ++i) {
-    const Fragment& f = a[i % kSteps];
-    const uint64_t bits = (b + (i / kSteps * term_bytes + i % kSteps * 32)).bits();
+    // The terms take turns, so the order of a sum does not depend on kSteps.
+    const Fragment& f = a[i / kTerms];
+    const uint64_t bits = (b + (i % kTerms * term_bytes + i / kTerms * 32)).bits();
     [&]<int... I>(std::integer_sequence<int, I...>) {
       internal::Bf16Atom<2 * N>::fma(f[0], f[1], f[2], f[3], bits, sum[I]...);
     }(std::make_integer_sequence<int, N>{});

@@ -1,8 +1,8 @@
 // A step is one block of 128 along K. Its product is summed apart, then scaled in float32.
-#include "kernels/fp8_gemm/amd/variants.h"
+#include "kernels/fp8_gemm/variants.h"
 #include "kernels/matmul/amd/pipeline.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 using amd::Format;
 using amd::Side;
@@ -36,35 +36,8 @@ struct BlockScaled {
   }
 };
 
-void AddAmdVariants(std::vector<Variant>& rows) {
-  rows.push_back({
-      .name = "amd_tile",
-      .refusal =
-          [](const Problem& problem, const DeviceFacts& device) {
-            return amd::PipelineRefusal(problem.b_suits_tma, device);
-          },
-      .schedules =
-          [](const Problem&, const DeviceFacts& device) {
-            return std::vector<Schedule>{
-                {.stages = amd::StagesOf(device.gfx), .tile_rows = amd::kTileRows}};
-          },
-      .launch =
-          [](const Operands& op, const Schedule& schedule, Stream stream) {
-            amd::LaunchProduct<BlockScaled>(
-                {.n = op.n,
-                 .k = op.k,
-                 .row_tiles = op.row_tiles,
-                 .a = {op.a},
-                 .b = op.b,
-                 .a_scale = op.a_scale,
-                 .b_scale = op.b_scale,
-                 .b_scale_shift = op.b_scale_shift,
-                 .bias = op.bias,
-                 .out = {op.out}},
-                MaxRowTiles(op.m, op.b.layers, op.max_group_rows, amd::kTileRows), schedule.stages,
-                stream);
-          },
-  });
+void AddAmdVariants(Table& table) {
+  table.push_back(amd::PipelineVariant("amd_tile", amd::LaunchProduct<BlockScaled>));
 }
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -16,7 +16,7 @@
 #include "kernels/fp8_gemm/sm100/collective.h"
 #include "kernels/runtime/launch.h"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 namespace collective {
 
 using cute::_0, cute::_1, cute::_2, cute::_128, cute::Int, cute::Shape, cute::Stride;
@@ -96,4 +96,4 @@ void Collective::Launch(Stream stream) const {
                                      params, stream);
 }
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

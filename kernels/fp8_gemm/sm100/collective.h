@@ -3,7 +3,7 @@
 
 #include "kernels/common/matrix.h"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 struct Collective {
   static constexpr int kRows = 256, kCols = 128;  // Of a pair's tile.
@@ -17,4 +17,4 @@ struct Collective {
   Matrix out;               // bfloat16, with rows that suit TMA.
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

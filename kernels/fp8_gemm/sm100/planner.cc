@@ -2,30 +2,20 @@
 
 #include "kernels/fp8_gemm/sm100/variants.h"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 namespace {
-
-using sm100::Sizes;
-
-const char* PromotingRefusal(const Problem& problem, const DeviceFacts& device) {
-  return sm100::Refusal(kPromotingSpan, Sizes::Of(problem), problem.b_suits_tma, device);
-}
-
-std::vector<Schedule> PromotingSchedules(const Problem& problem, const DeviceFacts& device) {
-  return sm100::AsSchedules(
-      sm100::Tilings(kPromotingSpan, Sizes::Of(problem), !problem.batch_invariant, device),
-      Schedule{});
-}
 
 const char* CollectiveRefusal(const Problem& problem, const DeviceFacts& device) {
   if (device.arch / 10 != 10) return "it needs an sm_100 or sm_103 GPU";
-  if (const char* reason = PromotingRefusal(problem, device)) return reason;
+  if (const char* reason = Refusal(kPromotingSpan, problem, device)) return reason;
   if (device.SharedBudget(1) < Collective::kSharedBytes) {
     return "the GPU has too little shared memory";
   }
   if (problem.experts) return "it serves no groups";
   if (problem.batch_invariant) return "its bits may differ from those of the kernel for small M";
   if (problem.has_bias) return "it adds no bias";
+  if (problem.has_acc || problem.activation != Activation::kNone)
+    return "it has no acc or activation";
   if (problem.b_has_row_scales) return "b_scale must have 128 x 128 blocks";
   if (!problem.scales_are_float32) return "the scales must be float32";
   if (!problem.out_is_aligned_bfloat16) {
@@ -45,7 +35,7 @@ std::vector<Schedule> CollectiveSchedules(const Problem& problem, const DeviceFa
   const double span = sm100::LoadCycles((Collective::kRows + Collective::kCols) / 2 * kBlockK);
   constexpr double kStartAndEnd = 3500;
   const double cycles = waves * problem.k_blocks() * span + kStartAndEnd;
-  return {{.cost_us = sm100::CostUs(kPromotingSpan, Sizes::Of(problem), device, cycles),
+  return {{.cost_us = sm100::CostUs(kPromotingSpan, problem, device, cycles),
            .blocks = int(2 * tiles),
            .tile_rows = Collective::kRows,
            .weight_rows = Collective::kCols,
@@ -55,11 +45,16 @@ std::vector<Schedule> CollectiveSchedules(const Problem& problem, const DeviceFa
 }  // namespace
 
 Variant PromotingVariant(LaunchFunction launch) {
-  return {"sm100_promoting", PromotingRefusal, PromotingSchedules, launch};
+  return {"sm100_promoting", std::bind_front(sm100::Refusal, kPromotingSpan),
+          std::bind_front(sm100::Schedules, kPromotingSpan), launch};
 }
 
 Variant CollectiveVariant(LaunchFunction launch) {
-  return {"sm100_cutlass", CollectiveRefusal, CollectiveSchedules, launch};
+  return {.name = "sm100_cutlass",
+          .refusal = CollectiveRefusal,
+          .schedules = CollectiveSchedules,
+          .launch = launch,
+          .serves_groups = false};
 }
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

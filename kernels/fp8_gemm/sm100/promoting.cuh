@@ -6,7 +6,7 @@
 #include "kernels/fp8_gemm/sm100/variants.h"
 #include "kernels/matmul/sm100/kernel.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 class Promoting {
  public:
@@ -22,13 +22,11 @@ class Promoting {
   static constexpr sm100::Arrivals kArrivals{.scales_read = kWorkers, .sums_read = kWorkers};
 
   static void Launch(const Operands& op, const Schedule& schedule, Stream stream) {
-    const sm100::Product product{kPromotingSpan, op.n,    op.k, op.max_group_rows,
-                                 op.row_tiles,   op.bias, {},   op.out};
-    Params params{sm100::MakeTileParams(product, schedule), op.a_scale, op.b_scale,
-                  op.b_scale_shift};
+    Params params{sm100::MakeTileParams(kPromotingSpan, op, schedule), op.a_scale, op.b_scale,
+                  op.b_scale_shift()};
     params.tiles.weights_map = MakeTensorMap(op.b, op.n, op.k, {sm100::kWeightRows, kBlockK, true});
     params.tiles.tokens_map =
-        MakeTensorMap(op.a, op.m, op.k, {LoadedTokens(product), kBlockK, true});
+        MakeTensorMap(op.a.first, op.m, op.k, {sm100::LoadedTokens(op), kBlockK, true});
     sm100::LaunchTmemKernel<Promoting>(params, schedule.blocks, stream);
   }
 
@@ -87,7 +85,7 @@ class Promoting {
   __device__ void Work(int warp) const {
     sm100::Ring scales = block_.scales(), products = block_.sums(kBuffers);
     block_.ForEachTile([&](sm100::Tile tile) {
-      const sm100::Epilogue epilogue(block_, tile);
+      const sm100::ColumnStore store(block_, tile);
       float sums[kMaxTokens / kChunk / 2][kChunk] = {};
       const auto for_each_chunk = [&](auto body) {
 #pragma unroll
@@ -109,7 +107,7 @@ class Promoting {
       };
       sm100::ForEachScaledSpan<kSpanWords>(block_, scales, promote,
                                            [](sm90::Barrier& slot) { sm100::ArriveAsWarp(slot); });
-      for_each_chunk([&](int chunk, float (&sum)[kChunk]) { epilogue.Store(chunk, sum); });
+      for_each_chunk([&](int chunk, float (&sum)[kChunk]) { store.Store(chunk, sum); });
     });
   }
 
@@ -144,4 +142,4 @@ class Promoting {
   sm100::TmemSums memory_;
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "kernels/fp8_gemm/sm100/collective.h"
-#include "kernels/fp8_gemm/variant.h"
+#include "kernels/fp8_gemm/variants.h"
 #include "kernels/matmul/sm100/layout.h"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 inline constexpr sm100::SpanShape kPromotingSpan{
     .depth = kBlockK,
@@ -19,17 +19,16 @@ inline constexpr sm100::SpanShape kPromotingSpan{
     .least_cycles = 256,
 };
 
-using LaunchFunction = void (*)(const Operands&, const Schedule&, Stream);
-
 void LaunchPromoting(const Operands& op, const Schedule& schedule, Stream stream);
 
 inline void LaunchCollective(const Operands& op, const Schedule&, Stream stream) {
-  Collective{op.m, op.n, op.k, op.a, op.b.first, op.a_scale, op.b_scale.first, op.out}.Launch(
-      stream);
+  Collective{
+      op.m, op.n, op.k, op.a.first, op.b.first, op.a_scale, op.b_scale.first, op.epilogue.out.first}
+      .Launch(stream);
 }
 
 // They take their launches, so that a build without a kernel does not refer to it.
 Variant PromotingVariant(LaunchFunction launch);
 Variant CollectiveVariant(LaunchFunction launch);
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/sm80/product.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 // Widened codes are this many times too small.
 inline constexpr float kWideningLoss = 256;
@@ -80,11 +80,11 @@ class WarpScales {
 
 template <class Tile>
 struct WeightScales : WarpScales<Tile::kWarpRows> {
-  __device__ WeightScales(const sm80::Product& product, const sm80::Place& place)
-      : WarpScales<Tile::kWarpRows>(
-            product.b_scale.first, place.expert * product.b_scale.layer_stride,
-            place.first_row + place.warp_row, place.first_row + place.rows, product.b_scale_shift) {
-  }
+  __device__ WeightScales(const Operands& product, const sm80::Place& place)
+      : WarpScales<Tile::kWarpRows>(product.b_scale.first,
+                                    place.expert * product.b_scale.layer_stride,
+                                    place.first_row + place.warp_row, place.first_row + place.rows,
+                                    product.b_scale_shift()) {}
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -7,10 +7,10 @@
 
 #include "kernels/device/sm80/widen.cuh"
 #include "kernels/fp8_gemm/sm80/scales.cuh"
-#include "kernels/fp8_gemm/variant.h"
+#include "kernels/fp8_gemm/variants.h"
 #include "kernels/matmul/sm80/fragments.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 // A slice of 16 rows of b becomes two MMAs' operands. The last slice stands for any NaN.
 __device__ __forceinline__ void WidenSlice(const uint32_t (&codes)[4], int slice,
@@ -41,7 +41,7 @@ class CodeStep {
             .weight_work = kWidens ? 5 : 2};
   }
 
-  __device__ CodeStep(const sm80::Product& product, const sm80::Place& place)
+  __device__ CodeStep(const Operands& product, const sm80::Place& place)
       : weights_(place),
         tokens_(place),
         weight_scales_(product, place),
@@ -129,4 +129,4 @@ class CodeStep {
   int rows_;  // Those of the warp's that have outputs, or more.
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -6,7 +6,7 @@
 #include "kernels/fp8_gemm/sm80/step.cuh"
 #include "kernels/matmul/sm80/loader.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 struct WidenParams {
   sm80::Source a;
@@ -60,7 +60,7 @@ class WideTokenStep {
             .token_padding = 16};
   }
 
-  __device__ WideTokenStep(const sm80::Product& product, const sm80::Place& place)
+  __device__ WideTokenStep(const Operands& product, const sm80::Place& place)
       : product_(product),
         weights_(place),
         tokens_(place),
@@ -112,7 +112,7 @@ class WideTokenStep {
         }
       }
     }
-    if (product_.b_scale_shift == 0) {
+    if (product_.b_scale_shift() == 0) {
       const float2 rows[] = {weight_scales_.ForRows(0), weight_scales_.ForRows(1)};
       return AddAll(partial, rows, token_scales, sums);
     }
@@ -137,7 +137,7 @@ class WideTokenStep {
     }
   }
 
-  const sm80::Product& product_;
+  const Operands& product_;
   sm80::WeightFragments<Tile> weights_;
   sm80::TokenFragments<2 * kBlockK> tokens_;
   WeightScales<Tile> weight_scales_;
@@ -145,4 +145,4 @@ class WideTokenStep {
   int token_count_;
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

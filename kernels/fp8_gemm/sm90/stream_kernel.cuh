@@ -7,24 +7,29 @@
 #pragma once
 
 #include "kernels/device/grid.cuh"
-#include "kernels/device/sm90/tma.cuh"
 #include "kernels/device/sm90/wgmma.cuh"
 #include "kernels/fp8_gemm/sm90/stream_scales.cuh"
 #include "kernels/fp8_gemm/sm90/stream_shape.h"
+#include "kernels/matmul/sm90/ring.cuh"
+#include "kernels/matmul/sm90/row_maps.cuh"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
 #include "kernels/matmul/sm90/weight_prefetch.cuh"
 #include "kernels/quantize/fp8_block.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 struct StreamParams {
   StreamLayout layout;
   SplitParts k_parts;
   bool store_vectors;
   bool loads_early;  // The first weights, before the previous kernel has ended.
+  bool a_is_bfloat16;
+  int m, n;
+  int b_scale_shift;
   WeightPrefetch prefetch;
-  Operands op;
+  Matrix a_scale, b_scale;
+  Epilogue epilogue;
 };
 
 struct StreamArguments {
@@ -43,18 +48,17 @@ class StreamBlock {
         shared_(shared),
         rank_(p_.k_parts.rank()),
         first_row_(sm90::ClusterIndex() * layout_.weight_rows),
-        end_row_(min(first_row_ + layout_.weight_rows, p_.op.n)),
+        end_row_(min(first_row_ + layout_.weight_rows, p_.n)),
         first_token_(blockIdx.y * kTokens),
         first_block_(p_.k_parts.first()),
         end_block_(first_block_ + p_.k_parts.count()) {}
 
   __device__ void InitBarriers() const {
     if (threadIdx.x < layout_.stages) {
-      Control& control = ControlOf(threadIdx.x);
       // The tile loader arrives once, and every other warp with all its lanes.
-      control.full.init(1 + 32 * (1 + layout_.quantizer_warps));
-      control.empty.init(32 * layout_.consumer_warps);
-      control.raw_tokens.init(1);
+      Stages().Init(threadIdx.x, 1 + 32 * (1 + layout_.quantizer_warps),
+                    32 * layout_.consumer_warps);
+      if (kShape.quantizes) ControlOf(threadIdx.x).raw_tokens.init(1);
     } else if (threadIdx.x == layout_.stages) {
       Splits().InitBarrier(layout_.output_warps());
     }
@@ -72,34 +76,35 @@ class StreamBlock {
       }
     }
     AwaitPreviousKernel();
-    ForEachStage([&](sm90::RingPosition ring, int block) {
+    ForEachStage([&](const Ring& ring, int block) {
       if (block >= loaded) {
-        ControlOf(ring.stage).empty.wait(ring.phase ^ 1);
-        LoadWeights(ring.stage, block);
+        ring.AwaitEmpty();
+        LoadWeights(ring.stage(), block);
       }
-      LoadTokens(ring.stage, block);
+      LoadTokens(ring.stage(), block);
     });
   }
 
   // One warp, whose lanes share out a stage's blocks of K.
   __device__ void LoadScales() const {
-    const Operands& op = p_.op;
     constexpr int kStep = 32 / kDepth;
     const int d = sm90::LaneIndex() / kStep, first = sm90::LaneIndex() % kStep;
-    const int b_row = first_row_ >> op.b_scale_shift;
+    // Gates and ups that are far apart in b have two of the four scales each.
+    const bool halves = p_.epilogue.order.has_halves(), up = halves && first >= 2;
+    const int b_row = ScaleRowOf(first_row_ + 8 * up) + first - 2 * up;
+    const int b_end = ScaleRowOf(end_row_ - (halves && !up ? 9 : 1)) + 1;
     ScaleCursor<kStep, CeilDiv(kTokens, kStep), kDepth> a(
-        op.a_scale, first_token_ + first, min(first_token_ + kTokens, op.m), first_block_ + d);
-    ScaleCursor<kStep, kMaxStreamRows / kStep, kDepth> b(
-        op.b_scale.first, b_row + first, b_row + ScaleIndexOf(end_row_ - 1) + 1, first_block_ + d);
+        p_.a_scale, first_token_ + first, min(first_token_ + kTokens, p_.m), first_block_ + d);
+    ScaleCursor<kStep, kMaxStripRows / kStep, kDepth> b(p_.b_scale, b_row, b_end, first_block_ + d);
     AwaitPreviousKernel();
-    ForEachStage([&](sm90::RingPosition ring, int block) {
-      Control& control = ControlOf(ring.stage);
-      control.empty.wait(ring.phase ^ 1);
+    ForEachStage([&](const Ring& ring, int block) {
+      Control& control = ControlOf(ring.stage());
+      ring.AwaitEmpty();
       if (block + d < end_block_) {
         b.CopyNext(BScales(control, d) + first);
         if constexpr (!kShape.quantizes) a.CopyNext(control.a_scale[d] + first);
       }
-      sm90::ArriveAfterCopies(control.full, !a.is_async() || !b.is_async());
+      sm90::ArriveAfterCopies(ring.full(), !a.is_async() || !b.is_async());
     });
   }
 
@@ -108,15 +113,15 @@ class StreamBlock {
   __device__ void QuantizeTokens(int warp) const {
     const int lane = sm90::LaneIndex();
     AwaitPreviousKernel();
-    ForEachStage([&](sm90::RingPosition ring, int block) {
-      Control& control = ControlOf(ring.stage);
-      control.raw_tokens.wait(ring.phase);
+    ForEachStage([&](const Ring& ring, int block) {
+      Control& control = ControlOf(ring.stage());
+      control.raw_tokens.wait(ring.phase());
       for (int first = 4 * warp; first < layout_.token_rows * kDepth;
            first += 4 * layout_.quantizer_warps) {
         const int token = (first + lane / 8) / kDepth, d = (first + lane / 8) % kDepth;
         const bool active = token < layout_.token_rows && block + d < end_block_;
         const int offset = token * kBlockK + lane % 8 * 16;
-        char* tokens = Slice(ring.stage, d) + layout_.weight_rows * kBlockK;
+        char* tokens = Slice(ring.stage(), d) + layout_.weight_rows * kBlockK;
         Vector<uint32_t, 8> raw{};
         if (active)
           raw = *reinterpret_cast<decltype(raw)*>(tokens + kTokens * kBlockK + 2 * offset);
@@ -129,37 +134,29 @@ class StreamBlock {
         }
       }
       sm90::FenceForAsyncReads();
-      control.full.arrive();
+      ring.full().arrive();
     });
   }
 
   // Each consumer warp. Rows past the strip and tokens past M give garbage that is never stored.
   __device__ void Consume(int warp) const {
-    const Operands& op = p_.op;
-    const int col = first_row_ + warp * sm90::kWarpRows;
-    const int rows[] = {min(col + sm90::LaneIndex() / 4, end_row_ - 1),
-                        min(col + sm90::LaneIndex() / 4 + 8, end_row_ - 1)};
-    const int scale_index[] = {ScaleIndexOf(rows[0]), ScaleIndexOf(rows[1])};
+    const OutputPatch patch{first_token_, p_.m, first_row_ + warp * sm90::kWarpRows, end_row_};
+    const int scale_index[] = {ScaleIndexOf(patch.ThreadCol(0)), ScaleIndexOf(patch.ThreadCol(1))};
     const SplitSum<kTokens / 2> splits = Splits();
     if (blockIdx.y == 0) {
       p_.prefetch.Start(first_block_ * kBlockK, warp, layout_.consumer_warps);
     }
     AwaitPreviousKernel();
 
-    float bias[2] = {};
-    if (op.bias.data && splits.Owns(warp)) {
-      for (int i : {0, 1})
-        bias[i] = LoadFloat(op.bias.data, op.bias.dtype, op.bias.Offset(0, rows[i]));
-    }
-    Sum sum;
-#pragma unroll
-    for (int i = 0; i < kTokens / 2; ++i) sum[i] = bias[i / 2 % 2];
-    ForEachStage([&](sm90::RingPosition ring, int block) {
+    const TransposedStore store(p_.epilogue, 0, patch);
+    Sum sum = {};
+    ForEachStage([&](const Ring& ring, int block) {
       Accumulate(warp, ring, end_block_ - block, scale_index, sum);
     });
 
     if (warp < layout_.output_warps() && splits.Reduce(warp, sum)) {
-      StoreTransposed(sum, op.out, {first_token_, op.m, col, end_row_}, p_.store_vectors);
+      constexpr int kAtOnce = kTokens >= 32 ? 8 : 4;
+      store.Take<kAtOnce>(sum, blockIdx.z, p_.store_vectors);
     }
   }
 
@@ -168,7 +165,7 @@ class StreamBlock {
   using Sum = float[kTokens / 2];
 
   // Followed by kDepth x b_scales floats.
-  struct Control : sm90::StageBarriers {
+  struct Control {
     sm90::Barrier raw_tokens;
     alignas(16) float a_scale[kDepth][kTokens];
   };
@@ -184,41 +181,44 @@ class StreamBlock {
   __device__ float* BScales(Control& control, int d) const {
     return reinterpret_cast<float*>(&control + 1) + d * layout_.b_scales;
   }
+  __device__ Ring Stages() const { return {shared_ + layout_.barriers_offset, layout_.stages}; }
+  __device__ int ScaleRowOf(int row) const { return p_.epilogue.order[row] >> p_.b_scale_shift; }
   __device__ int ScaleIndexOf(int row) const {
-    return (row >> p_.op.b_scale_shift) - (first_row_ >> p_.op.b_scale_shift);
+    const int up = p_.epilogue.order.has_halves() ? row / 8 % 2 : 0;
+    return ScaleRowOf(row) - ScaleRowOf(first_row_ + 8 * up) + 2 * up;
   }
   __device__ SplitSum<kTokens / 2> Splits() const {
-    return {layout_.splits, rank_, shared_ + layout_.inbox_offset, ControlOf(layout_.stages).full};
+    return {layout_.splits, rank_, shared_ + layout_.inbox_offset, Stages()[layout_.stages].full};
   }
 
   // Calls body(ring position, first block of K). The last stage may be partly filled.
   template <class Body>
   __device__ void ForEachStage(Body body) const {
-    sm90::RingPosition ring;
+    Ring ring = Stages();
 #pragma unroll 1
     for (int block = first_block_; block < end_block_; block += kDepth) {
       body(ring, block);
-      ring.Advance(layout_.stages);
+      ring.Advance();
     }
   }
 
   __device__ void LoadWeights(int stage, int block) const {
     const int depth = min(kDepth, end_block_ - block);
     const int rows = layout_.weight_rows + (kShape.quantizes ? 0 : layout_.token_rows);
-    sm90::Barrier& full = ControlOf(stage).full;
+    sm90::Barrier& full = Stages()[stage].full;
     full.arrive_and_expect_tx(depth * rows * kBlockK);
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d < depth)
-        sm90::LoadBox(b_map_, first_row_, (block + d) * kBlockK, Slice(stage, d), full,
-                      sm90::CacheHint::EVICT_FIRST);
+        LoadRows(b_map_, p_.epilogue.order.is_paired(), false, 0, first_row_, (block + d) * kBlockK,
+                 Slice(stage, d), full, sm90::CacheHint::EVICT_FIRST);
     }
   }
 
   __device__ void LoadTokens(int stage, int block) const {
     const int depth = min(kDepth, end_block_ - block);
     const int offset = (layout_.weight_rows + (kShape.quantizes ? kTokens : 0)) * kBlockK;
-    sm90::Barrier& barrier = kShape.quantizes ? ControlOf(stage).raw_tokens : ControlOf(stage).full;
+    sm90::Barrier& barrier = kShape.quantizes ? ControlOf(stage).raw_tokens : Stages()[stage].full;
     if (kShape.quantizes) barrier.arrive_and_expect_tx(depth * layout_.token_rows * kBlockK * 2);
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
@@ -229,18 +229,18 @@ class StreamBlock {
   }
 
   // Adds the scaled products of a stage's first `depth` blocks to `sum`, and frees the stage.
-  __device__ void Accumulate(int warp, sm90::RingPosition ring, int depth,
-                             const int (&scale_index)[2], Sum& sum) const {
+  __device__ void Accumulate(int warp, const Ring& ring, int depth, const int (&scale_index)[2],
+                             Sum& sum) const {
     const int lane = sm90::LaneIndex();
-    Control& control = ControlOf(ring.stage);
-    control.full.wait(ring.phase);
+    Control& control = ControlOf(ring.stage());
+    ring.AwaitFull();
     Sum product[kDepth];
     float2 a_scale[kDepth][kTokens / 8];
     float b_scale[kDepth][2];
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       const auto slice =
-          sm90::TileDescriptor(shared_) + (ring.stage * kDepth + d) * layout_.slice_bytes;
+          sm90::TileDescriptor(shared_) + (ring.stage() * kDepth + d) * layout_.slice_bytes;
       sm90::StartE4m3Product(slice + warp / 4 * sm90::kWarpgroupRows * kBlockK,
                              slice + layout_.weight_rows * kBlockK, product[d]);
     }
@@ -254,7 +254,7 @@ class StreamBlock {
     }
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) sm90::AwaitProduct(product[d]);
-    control.empty.arrive();
+    ring.empty().arrive();
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       if (d > 0 && d >= depth) break;
@@ -276,8 +276,8 @@ class StreamBlock {
   int first_block_, end_block_;  // Of K.
 };
 
-template <int kTokens, int kDepth, bool kQuantizes, int kMaxThreads>
-__global__ void __launch_bounds__(kMaxThreads)
+template <int kTokens, int kDepth, bool kQuantizes, int kRegisters>
+__global__ void __maxnreg__(kRegisters)
     StreamKernel(const __grid_constant__ StreamArguments arguments) {
   constexpr StreamShape kShape{kTokens, kDepth, kQuantizes};
   extern __shared__ __align__(1024) char shared[];
@@ -298,10 +298,9 @@ __global__ void __launch_bounds__(kMaxThreads)
   } else if (producer == 1) {
     block.LoadScales();
   } else if constexpr (kShape.quantizes) {
-    params.op.a.dtype == DType::kBFloat16
-        ? block.template QuantizeTokens<__nv_bfloat16>(producer - 2)
-        : block.template QuantizeTokens<__half>(producer - 2);
+    params.a_is_bfloat16 ? block.template QuantizeTokens<__nv_bfloat16>(producer - 2)
+                         : block.template QuantizeTokens<__half>(producer - 2);
   }
 }
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

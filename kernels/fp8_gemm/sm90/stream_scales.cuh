@@ -7,7 +7,7 @@
 #include "kernels/device/convert.cuh"
 #include "kernels/device/sm90/barrier.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
 // One lane's walk along K through a matrix of scales. It takes every kRowStep-th row from `row` up
 // to `end_row`, at most kMaxRows of them, and every kBlockStep-th column from `block` on.
@@ -49,4 +49,4 @@ class ScaleCursor {
   int count_;
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -1,13 +1,11 @@
 // The geometry of a streaming kernel, which both the kernel and its planner need.
 #pragma once
 
-#include <algorithm>
+#include "kernels/fp8_gemm/variants.h"
+#include "kernels/matmul/sm90/tile_shape.h"
 
-#include "kernels/fp8_gemm/variant.h"
+namespace warpkiln::matmul::fp8 {
 
-namespace warpkiln::fp8_gemm {
-
-inline constexpr int kMaxStreamRows = 256;  // TMA's largest box.
 inline constexpr int kMaxQuantizerWarps = 8;
 
 // What is fixed at compile time.
@@ -16,34 +14,35 @@ struct StreamShape {
   int depth;   // Blocks of K in each stage.
   bool quantizes = false;
 
-  constexpr int max_threads() const {
-    return 2 * kMaxStreamRows + 64 + (quantizes ? 32 * kMaxQuantizerWarps : 0);
+  // Of a thread. They decide how many blocks share an SM.
+  constexpr int registers() const {
+    return tokens * depth >= 64 ? 96 : tokens * depth > 16 || quantizes ? 56 : 40;
   }
 };
 
 // What follows from a schedule. Shared memory holds the stages' tiles, then the partial sums that
-// other blocks send, then the stages' barriers and scales.
+// other blocks send, then the stages' scales, then their barriers.
 struct StreamLayout {
   int weight_rows, splits, stages;
   int token_rows;  // Loaded for each block: fewer than it has if M is small, as TMA pads slowly.
   int consumer_warps, quantizer_warps;
   int b_scales;       // For each block of K.
   int slice_bytes;    // One block of K: weights, e4m3 tokens and, to be quantised, 16-bit tokens.
-  int control_bytes;  // Three barriers and the scales of one stage.
-  int inbox_offset, control_offset, shared_bytes;
+  int control_bytes;  // The scales of one stage, and the barrier of its 16-bit tokens.
+  int inbox_offset, control_offset, barriers_offset, shared_bytes;
 
-  static constexpr int kBarrierBytes = 32;
+  static constexpr int kBarrierBytes = 16;
 
-  constexpr StreamLayout(StreamShape shape, int m, bool row_scales, const Schedule& schedule)
+  constexpr StreamLayout(StreamShape shape, const Problem& problem, const Schedule& schedule)
       : weight_rows(schedule.weight_rows),
         splits(schedule.splits),
         stages(schedule.stages),
-        token_rows(std::min(m, shape.tokens)),
+        token_rows(std::min(problem.m, shape.tokens)),
         consumer_warps(CeilDiv(weight_rows, 64) * 4),
         quantizer_warps(shape.quantizes
                             ? std::min(CeilDiv(token_rows * shape.depth, 4), kMaxQuantizerWarps)
                             : 0),
-        b_scales(row_scales ? weight_rows : 4),
+        b_scales(problem.b_has_row_scales ? weight_rows : 4),
         slice_bytes(
             (weight_rows + shape.tokens + (shape.quantizes ? RoundUp(2 * token_rows, 8) : 0)) *
             kBlockK),
@@ -51,16 +50,15 @@ struct StreamLayout {
         inbox_offset(stages * shape.depth * slice_bytes),
         control_offset(inbox_offset +
                        CeilDiv(output_warps(), splits) * (splits - 1) * 16 * shape.tokens * 4),
+        barriers_offset(control_offset + stages * control_bytes),
         // wgmma always reads 64 rows, so the last slice needs memory behind it.
-        shared_bytes(std::max(control_offset + stages * control_bytes + 8,
+        shared_bytes(std::max(barriers_offset + (stages + 1) * kBarrierBytes,
                               inbox_offset - slice_bytes + 16 * consumer_warps * kBlockK)) {}
 
   constexpr int output_warps() const { return CeilDiv(weight_rows, 16); }
   constexpr int threads() const { return 32 * (consumer_warps + 2 + quantizer_warps); }
 };
 
-const char* StreamRefusal(StreamShape shape, const Problem& problem, const DeviceFacts& device);
-std::vector<Schedule> StreamSchedules(StreamShape shape, const Problem& problem,
-                                      const DeviceFacts& device);
+Variant StreamVariant(StreamShape shape, LaunchFunction launch);
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -4,22 +4,23 @@
 // blocks of K, through two slots of their own, each filled by one warp.
 #pragma once
 
-#include "kernels/device/convert.cuh"
-#include "kernels/device/grid.cuh"
-#include "kernels/device/sm90/tma.cuh"
-#include "kernels/fp8_gemm/sm90/tile_shape.h"
-#include "kernels/matmul/row_tiles.h"
+#include "kernels/fp8_gemm/sm90/tile_geometry.h"
+#include "kernels/matmul/sm90/tile_kernel.cuh"
 
-namespace warpkiln::fp8_gemm {
+namespace warpkiln::matmul::fp8 {
 
-struct alignas(16) OutputTile {
-  int expert, row, end_row, col;
+struct ScaleSource {
+  int m, n, k_blocks;
+  int b_shift;
+  RowOrder order;
+  Matrix a;
+  MatrixStack b;
 };
 
-template <TileShape kShape>
+template <TileGeometry kShape>
 class alignas(128) ScaleSlot {
  public:
-  static constexpr int kBatch = kShape.scale_batch();
+  static constexpr int kBatch = kShape.scale_batch(), kScaleCols = kShape.scale_cols();
 
   sm90::Barrier full;  // Named barrier `slot` tells that it is empty again.
 
@@ -29,10 +30,18 @@ class alignas(128) ScaleSlot {
   __device__ float a(int row, int d) const { return a_[row][d]; }
   __device__ float b(int index, int d) const { return b_[d][index]; }
 
+  // Which scale of b a tile's column has, and back.
+  static constexpr int IndexOf(int col) {
+    return kShape.gated ? col / (2 * kScaleCols) * 2 + col / 8 % 2 : col / kScaleCols;
+  }
+  static constexpr int FirstColumnOf(int index) {
+    return kShape.gated ? index / 2 * 2 * kScaleCols + index % 2 * 8 : index * kScaleCols;
+  }
+
   // One warp. It loads before it waits for the slot, so the latency is hidden. Its loads hold up
   // the products, so TMA brings the scales of `a_rows` rows if there is an `a_map`.
-  __device__ void Fill(const Operands& op, const CUtensorMap* a_map, int a_rows, RowTile tile,
-                       int col, int first_block, int slot, bool in_use) {
+  __device__ void Fill(const ScaleSource& source, const CUtensorMap* a_map, int a_rows,
+                       OutputTile tile, int first_block, int slot, bool in_use) {
     const auto await_slot = [&] {
       if (in_use) cutlass::arch::NamedBarrier::sync(kSharers, slot);
     };
@@ -49,26 +58,34 @@ class alignas(128) ScaleSlot {
     }
 
     const int lane = sm90::LaneIndex(), row = lane / kBatch, d = lane % kBatch;
-    const int block = min(first_block + d, op.k_blocks - 1);
-    // With 128 x 128 blocks, one value a lane covers the tile.
-    static_assert(kShape.row_scales || kBRows == kRowsAtOnce);
-    const int b_row = (col + row * kShape.scale_cols()) >> op.b_scale_shift;
+    const int block = min(first_block + d, source.k_blocks - 1);
+    const Matrix b = source.b[tile.layer];
     float b_values[kBRows / kRowsAtOnce];
-    LoadColumn(op.b_scale[tile.expert], b_row, ((op.n - 1) >> op.b_scale_shift) + 1, block,
-               b_values);
+    if constexpr (kShape.row_scales) {
+      LoadColumn(b, tile.col + row, source.n, block, b_values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kBRows / kRowsAtOnce; ++i) {
+        const int col = min(tile.col + FirstColumnOf(row + i * kRowsAtOnce), source.n - 1);
+        const int b_row = (kShape.gated ? source.order[col] : col) >> source.b_shift;
+        float value[1];
+        LoadColumn(b, b_row, b_row + 1, block, value);
+        b_values[i] = value[0];
+      }
+    }
     if (a_map) {
       await_slot();
       if (in_use) copy_a();
     } else {
       float values[kShape.rows / kRowsAtOnce];
-      LoadColumn(op.a_scale, tile.row + row, tile.end_row, block, values);
+      LoadColumn(source.a, tile.row + row, tile.end_row, block, values);
       await_slot();
 #pragma unroll
       for (int i = 0; i < kShape.rows / kRowsAtOnce; ++i) a_[row + i * kRowsAtOnce][d] = values[i];
     }
 #pragma unroll
     for (int i = 0; i < kBRows / kRowsAtOnce; ++i) b_[d][row + i * kRowsAtOnce] = b_values[i];
-    if (lane == 0) tile_ = {tile.expert, tile.row, tile.end_row, col};
+    if (lane == 0) tile_ = tile;
     full.arrive();
   }
 
@@ -79,7 +96,7 @@ class alignas(128) ScaleSlot {
   // A warp loads kRowsAtOnce rows by kBatch blocks, which coalesces in either memory order.
   static constexpr int kRowsAtOnce = 32 / kBatch;
   static constexpr int kBRows = RoundUp(kShape.b_scales(), kRowsAtOnce);
-  static constexpr int kSharers = 32 * (kShape.consumer_warps() + 1);
+  static constexpr int kSharers = 32 * (kShape.shape().consumer_warps() + 1);
 
   // Every kRowsAtOnce-th row. Those from `end_row` on affect nothing that is stored.
   template <int N>
@@ -108,4 +125,4 @@ class alignas(128) ScaleSlot {
   float b_[kBatch][kBRows];
 };
 
-}  // namespace warpkiln::fp8_gemm
+}  // namespace warpkiln::matmul::fp8

@@ -1,7 +1,7 @@
-#include "kernels/gemm/amd/variants.h"
+#include "kernels/gemm/variants.h"
 #include "kernels/matmul/amd/pipeline.cuh"
 
-namespace warpkiln::gemm {
+namespace warpkiln::matmul::halves {
 
 using amd::Format;
 using amd::Side;
@@ -45,34 +45,15 @@ template <Format kFormat>
 static void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
   const auto launch = op.b_is_kn ? amd::LaunchProduct<Halves<kFormat, true>>
                                  : amd::LaunchProduct<Halves<kFormat, false>>;
-  launch({.n = op.n,
-          .k = op.k,
-          .row_tiles = {op.m, amd::kTileRows},
-          .batch = op.batch,
-          .a = op.a,
-          .b = op.b,
-          .acc = op.acc,
-          .out = op.out},
-         CeilDiv(op.m, amd::kTileRows), schedule.stages, stream);
+  launch(op, schedule, stream);
 }
 
-void AddAmdVariants(std::vector<Variant>& rows) {
-  rows.push_back({
-      .name = "amd_tile",
-      .refusal = [](const Problem&,
-                    const DeviceFacts& device) { return amd::PipelineRefusal(true, device); },
-      .schedules =
-          [](const Problem&, const DeviceFacts& device) {
-            return std::vector<Schedule>{
-                {.needs = Needs::kAligned, .stages = amd::StagesOf(device.gfx)}};
-          },
-      .launch =
-          [](const Operands& op, const Schedule& schedule, Stream stream) {
-            op.a.first.dtype == DType::kFloat16
-                ? LaunchTile<Format::kFloat16>(op, schedule, stream)
-                : LaunchTile<Format::kBFloat16>(op, schedule, stream);
-          },
-  });
+void AddAmdVariants(Table& table) {
+  table.push_back(amd::PipelineVariant(
+      "amd_tile", [](const Operands& op, const Schedule& schedule, Stream stream) {
+        op.b_format.codes == DType::kFloat16 ? LaunchTile<Format::kFloat16>(op, schedule, stream)
+                                             : LaunchTile<Format::kBFloat16>(op, schedule, stream);
+      }));
 }
 
-}  // namespace warpkiln::gemm
+}  // namespace warpkiln::matmul::halves

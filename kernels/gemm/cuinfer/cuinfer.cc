@@ -4,15 +4,16 @@
 
 #include "kernels/common/log.h"
 #include "kernels/gemm/cuinfer/library.h"
-#include "kernels/gemm/plan.h"
-#include "kernels/matmul/accumulator.h"
+#include "kernels/gemm/variants.h"
 
-namespace warpkiln::gemm::cuinfer {
+namespace warpkiln::cuinfer {
 namespace {
 
+using matmul::Call, matmul::halves::kCuinfer;
+
 // Row-major matrices are their own transposes in column-major order.
-std::optional<Operand> Transposes(const TensorView& tensor, const GemmArgs& args) {
-  const std::optional<MatrixStack> stack = StackOf(tensor, args);
+std::optional<Operand> Transposes(const TensorView& tensor, const Call& call) {
+  const std::optional<MatrixStack> stack = call.StackOf(tensor);
   if (!stack || stack->first.col_stride != 1) return std::nullopt;
   const int64_t rows = RowCount(tensor) / stack->layers, cols = tensor.shape[-1];
   const int64_t leading = rows == 1 ? cols : stack->first.row_stride;
@@ -21,14 +22,16 @@ std::optional<Operand> Transposes(const TensorView& tensor, const GemmArgs& args
   return Operand{tensor.data, int(leading), stride};
 }
 
-void CheckServes(const GemmArgs& args) {
+void CheckServes(const Call& call) {
   const auto refuse = [&](const auto&... reason) {
-    if (args.kernel.empty()) Fail<UnsupportedError>("cuinfer cannot serve this call: ", reason...);
+    if (call.kernel.empty()) Fail<UnsupportedError>("cuinfer cannot serve this call: ", reason...);
     Fail<ValueError>("kernel 'cuinfer' cannot serve this call: ", reason...);
   };
   if (!LoadError().empty()) refuse(LoadError());
-  if (args.a.device.kind != Device::Kind::kCuda) refuse("a is on ", args.a.device);
-  for (const auto& [name, tensor] : {Arg{"a", args.a}, {"acc", args.acc}, {"out", args.out}}) {
+  if (call.a.device.kind != Device::Kind::kCuda) refuse("a is on ", call.a.device);
+  if (call.bias || call.activation != Activation::kNone) refuse("it has no bias or activation");
+  if (call.batch_invariant) refuse("it does not promise batch invariance");
+  for (const auto& [name, tensor] : {Arg{"a", call.a}, {"acc", call.acc}, {"out", call.out}}) {
     if (tensor && tensor->dtype != DType::kFloat16) {
       refuse(name, " has dtype ", tensor->dtype, ", expected float16");
     }
@@ -37,18 +40,20 @@ void CheckServes(const GemmArgs& args) {
 
 }  // namespace
 
-bool IsChosen(const GemmArgs& args) {
-  if (!args.kernel.empty()) return args.kernel == kCuinfer;
-  return args.a.device.kind == Device::Kind::kCuda && LoadError().empty();
+bool IsChosen(const Call& call) {
+  if (call.a.device.is_cpu() || !call.has_work()) return false;
+  if (!call.kernel.empty()) return call.kernel == kCuinfer;
+  return call.a.device.kind == Device::Kind::kCuda && LoadError().empty();
 }
 
-void Run(const GemmArgs& args, Stream stream) {
-  CheckServes(args);
-  const Problem problem = Describe(args);
-  const std::optional<Operand> a = Transposes(args.a, args), out = Transposes(args.out, args);
-  const std::optional<Operand> kn = Transposes(OrientedB(args, true), args);
-  const std::optional<Operand> b = kn ? kn : Transposes(OrientedB(args, false), args);
-  if (problem.k == 0 || !a || !b || !out || (args.acc && !AreSameElements(*args.acc, args.out))) {
+void Run(const Call& call, Stream stream) {
+  CheckServes(call);
+  const matmul::Problem problem = Describe(call);
+  const std::optional<Operand> a = Transposes(call.a, call), out = Transposes(call.out, call);
+  const std::optional<Operand> kn = Transposes(matmul::Transposed(call.b), call);
+  const std::optional<Operand> b = kn ? kn : Transposes(call.b, call);
+  if (problem.k == 0 || !a || !b || !out ||
+      (call.acc && !matmul::AreSameElements(*call.acc, call.out))) {
     Fail<LayoutError>(
         "cuinfer needs a K above 0, contiguous rows in a and out, contiguous rows or columns in b,"
         " and no acc other than out");
@@ -63,8 +68,8 @@ void Run(const GemmArgs& args, Stream stream) {
            .a = *b,
            .b = *a,
            .c = *out,
-           .beta = args.acc ? 1.f : 0.f},
-          args.a.device.index, stream);
+           .beta = call.acc ? 1.f : 0.f},
+          call.a.device.index, stream);
 }
 
-}  // namespace warpkiln::gemm::cuinfer
+}  // namespace warpkiln::cuinfer

@@ -2,9 +2,9 @@
 // so this path asks for no device facts and launches no kernel of ours, not even a copy.
 #pragma once
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/matmul/call.h"
 
-namespace warpkiln::gemm::cuinfer {
+namespace warpkiln::cuinfer {
 
 // The call is valid, but cuinfer can serve it only from dense copies, with `acc` as `out`.
 struct LayoutError : ValueError {
@@ -12,9 +12,8 @@ struct LayoutError : ValueError {
 };
 
 // Whether the call names this back end, or names none while the library loads.
-bool IsChosen(const GemmArgs& args);
+bool IsChosen(const matmul::Call& call);
 
-// `args` is valid, and its output is not empty.
-void Run(const GemmArgs& args, Stream stream);
+void Run(const matmul::Call& call, Stream stream);
 
-}  // namespace warpkiln::gemm::cuinfer
+}  // namespace warpkiln::cuinfer

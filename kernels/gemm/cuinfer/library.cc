@@ -7,7 +7,7 @@
 
 #include "kernels/common/fail.h"
 
-namespace warpkiln::gemm::cuinfer {
+namespace warpkiln::cuinfer {
 namespace {
 
 constexpr int kHostPointers = 0, kFloat32 = 0, kFloat16 = 2, kAsItIs = 0, kNoCustomOption = 0;
@@ -119,4 +119,4 @@ void Enqueue(const Product& product, int device, Stream stream) {
   Loaded().Enqueue(product, device, stream);
 }
 
-}  // namespace warpkiln::gemm::cuinfer
+}  // namespace warpkiln::cuinfer

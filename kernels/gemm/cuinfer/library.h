@@ -5,7 +5,7 @@
 
 #include "kernels/common/tensor.h"
 
-namespace warpkiln::gemm::cuinfer {
+namespace warpkiln::cuinfer {
 
 // Why the library cannot be used, or empty if it can.
 const std::string& LoadError();
@@ -28,4 +28,4 @@ struct Product {
 // Calls cuinferCustomGemm with the device's handle. The library has loaded.
 void Enqueue(const Product& product, int device, Stream stream);
 
-}  // namespace warpkiln::gemm::cuinfer
+}  // namespace warpkiln::cuinfer

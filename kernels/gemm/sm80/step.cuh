@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/sm80/fragments.cuh"
 
-namespace warpkiln::gemm {
+namespace warpkiln::matmul::halves {
 
 template <class Tile, bool kTransposed>
 class HalfStep {
@@ -18,7 +18,7 @@ class HalfStep {
             .transposed = kTransposed};
   }
 
-  __device__ HalfStep(const sm80::Product& product, const sm80::Place& place)
+  __device__ HalfStep(const Operands& product, const sm80::Place& place)
       : weights_(place), tokens_(place), is_float16_(product.b.first.dtype == DType::kFloat16) {}
 
   __device__ void Advance(int) {}
@@ -54,4 +54,4 @@ class HalfStep {
   bool is_float16_;
 };
 
-}  // namespace warpkiln::gemm
+}  // namespace warpkiln::matmul::halves

@@ -15,24 +15,11 @@
 #include "kernels/device/convert.cuh"
 #include "kernels/device/grid.cuh"
 #include "kernels/matmul/amd/chip.cuh"
+#include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/matmul/rows_of.cuh"
 #include "kernels/runtime/launch.h"
 
 namespace warpkiln::amd {
-
-// out = a @ b^T + bias + acc. Rows of a and b start at multiples of 16 bytes.
-struct ProductOperands {
-  int n, k;
-  RowTiles row_tiles;
-  int batch = 1;   // A batch has a layer of a, b, acc and out each, and an expert one of b.
-  int planes = 1;  // The layers whose sum is a.
-  MatrixStack a, b;
-  Matrix a_scale;
-  MatrixStack b_scale;
-  int b_scale_shift = 0;  // Row i of b has scale row i >> b_scale_shift.
-  Matrix bias;            // A row for each expert.
-  MatrixStack acc, out;   // Scales, bias and acc have null data if they are absent.
-};
 
 template <class Product>
 struct Stage {
@@ -64,10 +51,10 @@ class Loader {
   static constexpr int kDepth = Product::kDepth;
 
  public:
-  __device__ Loader(const ProductOperands& op, const TilePlace& tile)
+  __device__ Loader(const Operands& op, const TilePlace& tile)
       : op_(op), tile_(tile), plane_steps_(CeilDiv(op.k, kDepth)) {}
 
-  __device__ int steps() const { return op_.planes * plane_steps_; }
+  __device__ int steps() const { return op_.planes() * plane_steps_; }
 
   __device__ void Start(int step, Stage& stage) {
     const int plane = step >= plane_steps_;
@@ -84,7 +71,7 @@ class Loader {
 
     // Rows past the end take the last row's scales. Their sums are never stored.
     const int thread = threadIdx.x;
-    const int b_row = (tile_.col + min(thread - kTileRows, cols - 1)) >> op_.b_scale_shift;
+    const int b_row = (tile_.col + min(thread - kTileRows, cols - 1)) >> op_.b_scale_shift();
     scales_ = thread < kTileRows
                   ? Product::FetchScales(op_.a_scale, min(row + thread, end_row - 1), k, depth)
                   : Product::FetchScales(op_.b_scale[expert], b_row, k, depth);
@@ -108,7 +95,7 @@ class Loader {
   // Beside 16-bit activations, weights are decoded before they are multiplied.
   static constexpr bool kMultiplied = IsMx(Product::kFormatA);
 
-  const ProductOperands& op_;
+  const Operands& op_;
   const TilePlace tile_;
   const int plane_steps_;
   chip::Mover<decltype(Stage::a), kMultiplied> a_;
@@ -117,7 +104,7 @@ class Loader {
 };
 
 template <class Product>
-__device__ __forceinline__ Sum SumAlongK(const ProductOperands& op, const TilePlace& tile) {
+__device__ __forceinline__ Sum SumAlongK(const Operands& op, const TilePlace& tile) {
   constexpr int kStages = StagesOf(chip::kGfx), kAhead = kStages - 1, kPanels = 2;
   Stage<Product>* const ring = DynamicShared<Stage<Product>>();
   Loader<Product> loader(op, tile);
@@ -138,32 +125,28 @@ __device__ __forceinline__ Sum SumAlongK(const ProductOperands& op, const TilePl
   return sum;
 }
 
-__device__ __forceinline__ void StoreSums(const ProductOperands& op, const TilePlace& tile,
+__device__ __forceinline__ void StoreSums(const Operands& op, const TilePlace& tile,
                                           const Sum& sum) {
   SumTile& sums = *DynamicShared<SumTile>();
   __syncthreads();
   sum.ForEach([&](Position at, float value) { sums[at.row][at.col] = value; });
   __syncthreads();
 
-  const auto addend = [](const Matrix& matrix, int row, int col) {
-    return matrix.data ? LoadFloat(matrix.data, matrix.dtype, matrix.Offset(row, col)) : 0;
-  };
   const int col = tile.col + threadIdx.x % kTileCols;
   if (col < op.n) {
-    const Matrix acc = op.acc[tile.layer], out = op.out[tile.layer];
-    const float bias = addend(op.bias, tile.rows.expert, col);
+    const float bias = BiasAt(op.epilogue, tile.rows.expert, col);
 #pragma unroll 1
     for (int row = tile.rows.row + threadIdx.x / kTileCols; row < tile.rows.end_row;
          row += kTileThreads / kTileCols) {
-      const float value = sums[row - tile.rows.row][col - tile.col] + bias + addend(acc, row, col);
-      StoreFloat(out.data, out.dtype, out.Offset(row, col), value);
+      float value[] = {sums[row - tile.rows.row][col - tile.col] + bias};
+      matmul::Finish<matmul::DownColumn>(op.epilogue, tile.layer, {row, col, 1, 1}, value);
     }
   }
   __syncthreads();
 }
 
 template <class Product>
-__global__ __launch_bounds__(kTileThreads) void TiledProduct(const ProductOperands op) {
+__global__ __launch_bounds__(kTileThreads) void TiledProduct(const Operands op) {
   const int64_t tiles_m = op.row_tiles.count(), tiles_n = CeilDiv(op.n, kTileCols);
   for (int64_t i = blockIdx.x; i < op.batch * tiles_m * tiles_n; i += gridDim.x) {
     const int64_t strip = i / tiles_n;
@@ -173,12 +156,11 @@ __global__ __launch_bounds__(kTileThreads) void TiledProduct(const ProductOperan
   }
 }
 
-// `max_row_tiles` bounds op.row_tiles.count(), and `stages` is StagesOf() the current device.
 template <class Product>
-void LaunchProduct(const ProductOperands& op, int max_row_tiles, int stages, Stream stream) {
+void LaunchProduct(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int64_t kMaxBlocks = 1 << 20;
-  const int64_t tiles = int64_t{op.batch} * max_row_tiles * CeilDiv(op.n, kTileCols);
-  const int lds_bytes = std::max(stages * sizeof(Stage<Product>), sizeof(SumTile));
+  const int64_t tiles = int64_t{op.batch} * op.max_row_tiles(kTileRows) * CeilDiv(op.n, kTileCols);
+  const int lds_bytes = std::max(schedule.stages * sizeof(Stage<Product>), sizeof(SumTile));
   Launch<TiledProduct<Product>>({unsigned(std::min(tiles, kMaxBlocks)), kTileThreads, lds_bytes},
                                 op, stream);
 }

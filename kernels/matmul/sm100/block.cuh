@@ -6,7 +6,7 @@
 #include "kernels/common/matrix.h"
 #include "kernels/device/sm100/mma.cuh"
 #include "kernels/device/sm90/tma.cuh"
-#include "kernels/matmul/sm100/layout.h"
+#include "kernels/matmul/sm100/planner.h"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/tile_order.cuh"
 
@@ -15,11 +15,11 @@ namespace warpkiln::sm100 {
 struct TileParams {
   CUtensorMap weights_map, tokens_map;
   Layout layout;
-  TileOrder order;
+  matmul::TileOrder order;
   int n, spans;
   int loaded_bytes;  // By TMA, for each stage.
   sm90::CacheHint weights_hint;
-  Matrix bias, acc, out;  // The first two have null data if they are absent.
+  matmul::Epilogue epilogue;
 };
 
 struct Tile {
@@ -128,7 +128,7 @@ class Block {
   __device__ Ring widened() const { return {control().widened, kWidened}; }
 
   // Each chunk of each quarter of the lanes counts as one of its warps.
-  __device__ SplitSum<kChunk> split_sum() const {
+  __device__ matmul::SplitSum<kChunk> split_sum() const {
     return {params.layout.splits, rank_, shared_ + params.layout.inbox_offset, control().inbox};
   }
 

@@ -2,44 +2,25 @@
 // row.
 #pragma once
 
-#include "kernels/device/convert.cuh"
+#include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/matmul/sm100/block.cuh"
 
 namespace warpkiln::sm100 {
 
-class Epilogue {
+class ColumnStore {
  public:
-  __device__ Epilogue(const Block& block, Tile tile)
+  __device__ ColumnStore(const Block& block, Tile tile)
       : block_(block), rows_(tile.rows), col_(tile.col + threadIdx.x % kWeightRows) {
-    const Matrix& bias = block.params.bias;
-    if (bias.data && col_ < block.params.n) {
-      bias_ = LoadFloat(bias.data, bias.dtype, bias.Offset(rows_.expert, col_));
-    }
+    if (col_ < block.params.n) bias_ = BiasAt(block.params.epilogue, rows_.expert, col_);
   }
 
   __device__ __forceinline__ void Store(int chunk, float (&sum)[kChunk]) const {
     if (!block_.split_sum().Reduce(4 * chunk + threadIdx.x / 32 % 4, sum)) return;
     const int row = rows_.row + chunk * kChunk;
-    const int count = col_ < block_.params.n ? rows_.end_row - row : 0;
-    const Matrix &acc = block_.params.acc, &out = block_.params.out;
 #pragma unroll
     for (float& value : sum) value += bias_;
-    if (acc.data) {
-      WithFloatType(acc.dtype, [&]<class T>(T) {
-        const T* from = static_cast<const T*>(acc.data) + acc.Offset(row, col_);
-#pragma unroll
-        for (int i = 0; i < kChunk; ++i, from += acc.row_stride) {
-          if (i < count) sum[i] += float(*from);
-        }
-      });
-    }
-    WithFloatType(out.dtype, [&]<class T>(T) {
-      T* to = static_cast<T*>(out.data) + out.Offset(row, col_);
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i, to += out.row_stride) {
-        if (i < count) *to = T(sum[i]);
-      }
-    });
+    const matmul::Place place{row, col_, rows_.end_row - row, block_.params.n - col_};
+    matmul::Finish<matmul::DownColumn>(block_.params.epilogue, 0, place, sum);
   }
 
  private:
@@ -80,13 +61,13 @@ class TileSums {
   __device__ void Drain() const {
     Ring ring = block_.sums(2);
     block_.ForEachTile([&](Tile tile) {
-      const Epilogue epilogue(block_, tile);
+      const ColumnStore store(block_, tile);
       ring.AwaitFull();
 #pragma unroll 1
       for (int chunk = 0; chunk < tile.tokens / kChunk; ++chunk) {
         float sum[kChunk];
         Load(memory_.Advance<kMaxTokens>(ring.index()).Advance<kChunk>(chunk), sum);
-        epilogue.Store(chunk, sum);
+        store.Store(chunk, sum);
       }
       ArriveAsWarp(ring.empty());
       ring.Advance();

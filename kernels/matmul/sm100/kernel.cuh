@@ -55,36 +55,25 @@ __global__ void __launch_bounds__(kThreadsOf<Op>, 1)
   }
 }
 
-// What a launch is made from, in either op's terms.
-struct Product {
-  SpanShape shape;
-  int n, k, max_group_rows;
-  RowTiles row_tiles;
-  Matrix bias, acc, out;
-};
-
 // The tokens that TMA loads for each tile: fewer than it has if M is small, as TMA pads slowly.
-inline int LoadedTokens(const Product& product) {
-  return std::min(product.row_tiles.height, product.max_group_rows);
+inline int LoadedTokens(const Operands& op) {
+  return std::min(op.row_tiles.height, op.max_group_rows);
 }
 
 // Everything but the tensor maps.
-template <class Schedule>
-TileParams MakeTileParams(const Product& product, const Schedule& schedule) {
+inline TileParams MakeTileParams(SpanShape shape, const Operands& op, const Schedule& schedule) {
   constexpr int kBandRows = 2048;
-  const auto& [shape, n, k, max_group_rows, row_tiles, bias, acc, out] = product;
+  const int height = op.row_tiles.height;
   return {
-      .layout = {shape, row_tiles.height, schedule.splits, schedule.stages},
-      .order = {row_tiles, CeilDiv(n, kWeightRows), 1, kBandRows},
-      .n = n,
-      .spans = CeilDiv(k, shape.depth),
-      .loaded_bytes = kWeightRows * shape.weight_bytes + LoadedTokens(product) * shape.token_bytes,
+      .layout = {shape, height, schedule.splits, schedule.stages},
+      .order = {op.row_tiles, CeilDiv(op.n, kWeightRows), 1, kBandRows},
+      .n = op.n,
+      .spans = CeilDiv(op.k, shape.depth),
+      .loaded_bytes = kWeightRows * shape.weight_bytes + LoadedTokens(op) * shape.token_bytes,
       // If no later tile wants the weights, L2 is better left to the tokens.
-      .weights_hint = max_group_rows <= row_tiles.height ? sm90::CacheHint::EVICT_FIRST
-                                                         : sm90::CacheHint::EVICT_NORMAL,
-      .bias = bias,
-      .acc = acc,
-      .out = out,
+      .weights_hint = op.max_group_rows <= height ? sm90::CacheHint::EVICT_FIRST
+                                                  : sm90::CacheHint::EVICT_NORMAL,
+      .epilogue = op.epilogue,
   };
 }
 

@@ -21,15 +21,16 @@ bool IsBuiltFor(int arch) {
 }
 
 // Group sizes stay on the GPU, so the rows are taken to be spread evenly.
-int UsedExperts(Sizes sizes) { return std::clamp(sizes.experts, 1, sizes.m); }
+int UsedExperts(const Problem& problem) { return std::clamp(problem.experts, 1, problem.m); }
 
-double BusiestSmCycles(SpanShape shape, Sizes sizes, const Layout& layout,
+double BusiestSmCycles(SpanShape shape, const Problem& problem, const Layout& layout,
                        const DeviceFacts& device) {
   // Groups differ, so one that is half as large again should need no further tile.
-  const double rows = std::min<double>(sizes.max_group_rows, 1.5 * sizes.m / UsedExperts(sizes));
+  const double rows =
+      std::min<double>(problem.max_group_rows, 1.5 * problem.m / UsedExperts(problem));
   const double tiles_per_group = std::ceil(rows / layout.tokens);
   const double tokens = std::min<double>(layout.tokens, RoundUp(int64_t(rows), kChunk));
-  const double tiles = UsedExperts(sizes) * tiles_per_group * CeilDiv(sizes.n, kWeightRows);
+  const double tiles = UsedExperts(problem) * tiles_per_group * CeilDiv(problem.n, kWeightRows);
   // Clusters of four leave some SMs of each processing cluster unused.
   const int sms = layout.splits > 2 ? device.sm_count * 7 / 8 : device.sm_count;
   const double waves = std::ceil(tiles / std::max(1, sms / layout.splits));
@@ -37,7 +38,7 @@ double BusiestSmCycles(SpanShape shape, Sizes sizes, const Layout& layout,
   constexpr double kLatency = 1500, kStoreToken = 8, kExchange = 900;
   const double span = std::max<double>({shape.least_cycles, tokens * shape.cycles_per_token,
                                         LoadCycles(layout.stage_bytes), kLatency / layout.stages});
-  const int spans = CeilDiv(CeilDiv(sizes.k, shape.depth), layout.splits);
+  const int spans = CeilDiv(CeilDiv(problem.k, shape.depth), layout.splits);
   // A split tile has a block to itself, so nothing overlaps its start or its end.
   const double ends = layout.splits > 1 ? waves * (kLatency + kExchange) : kLatency;
   return waves * spans * span + ends + tokens * kStoreToken;
@@ -45,49 +46,54 @@ double BusiestSmCycles(SpanShape shape, Sizes sizes, const Layout& layout,
 
 }  // namespace
 
-const char* Refusal(SpanShape shape, Sizes sizes, bool b_suits_tma, const DeviceFacts& device) {
+const char* Refusal(SpanShape shape, const Problem& problem, const DeviceFacts& device) {
   if (!IsBuiltFor(device.arch))
     return "it needs an sm_100, sm_103 or sm_110 GPU, and a build for it";
   if (Layout(shape, kChunk, 1, kLeastStages).shared_bytes() > device.SharedBudget(1)) {
     return "the GPU has too little shared memory";
   }
-  if (sizes.k == 0) return "K is 0";
-  return b_suits_tma ? nullptr : "the rows of b must be contiguous and 16-byte aligned";
+  if (problem.k == 0) return "K is 0";
+  return problem.can_align_b() ? nullptr : "the rows of b must be contiguous and 16-byte aligned";
 }
 
-float CostUs(SpanShape shape, Sizes sizes, const DeviceFacts& device, double cycles) {
+float CostUs(SpanShape shape, const Problem& problem, const DeviceFacts& device, double cycles) {
   constexpr double kCyclesPerUs = 1800, kLaunchUs = 1;
-  const double weights = double(UsedExperts(sizes)) * sizes.n * sizes.k / shape.depth;
+  const double weights = double(UsedExperts(problem)) * problem.n * problem.k / shape.depth;
   const double dram_us =
       weights * shape.weight_dram_bytes / (850. * std::max(device.dram_gb_per_s, 1));
   const double sm_us = cycles / kCyclesPerUs;
   return kLaunchUs + std::max(dram_us, sm_us) + std::min(dram_us, sm_us) / 8;
 }
 
-std::vector<Tiling> Tilings(SpanShape shape, Sizes sizes, bool may_split,
-                            const DeviceFacts& device) {
-  std::vector<Tiling> tilings;
+std::vector<Schedule> Schedules(SpanShape shape, const Problem& problem,
+                                const DeviceFacts& device) {
+  std::vector<Schedule> schedules;
   for (const int tokens : {16, 32, 64, 128, 192}) {
     if (tokens > shape.max_tokens) break;
-    const int64_t tiles =
-        int64_t{CeilDiv(sizes.n, kWeightRows)} *
-        MaxRowTiles(sizes.m, std::max(sizes.experts, 1), sizes.max_group_rows, tokens);
+    const int64_t tiles = int64_t{CeilDiv(problem.n, kWeightRows)} * problem.max_row_tiles(tokens);
     // Not 3: a warp's chunks would have different owners, and it would wait before it had sent all.
     for (const int splits : {1, 2, 4}) {
       const bool idles = tiles * splits <= 2 * device.sm_count && tokens <= 64;
-      if (splits > 1 && !(may_split && idles && splits <= CeilDiv(sizes.k, shape.depth))) break;
+      if (splits > 1 &&
+          !(!problem.batch_invariant && idles && splits <= CeilDiv(problem.k, shape.depth)))
+        break;
       for (int stages = shape.max_stages; stages >= kLeastStages; --stages) {
         const Layout layout(shape, tokens, splits, stages);
         if (layout.shared_bytes() > device.SharedBudget(1)) continue;
         const int blocks = splits > 1 ? tiles * splits : std::min<int64_t>(tiles, device.sm_count);
-        const double cycles = BusiestSmCycles(shape, sizes, layout, device);
-        tilings.push_back({layout, blocks, CostUs(shape, sizes, device, cycles)});
+        const double cycles = BusiestSmCycles(shape, problem, layout, device);
+        schedules.push_back({.cost_us = CostUs(shape, problem, device, cycles),
+                             .blocks = blocks,
+                             .stages = layout.stages,
+                             .tile_rows = tokens,
+                             .weight_rows = kWeightRows,
+                             .splits = splits});
         break;
       }
     }
-    if (tokens >= sizes.max_group_rows) break;
+    if (tokens >= problem.max_group_rows) break;
   }
-  return tilings;
+  return schedules;
 }
 
 }  // namespace warpkiln::sm100

@@ -2,6 +2,7 @@
 // their swapped order, and lets the teams' parts be added in a fixed one.
 #pragma once
 
+#include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/matmul/sm80/product.cuh"
 
 namespace warpkiln::sm80 {
@@ -31,20 +32,9 @@ __device__ __forceinline__ void StashSums(const typename TileT::Sums& sums, cons
   }
 }
 
-// Adds the first `count` elements from (row, col) to `values`.
-__device__ __forceinline__ void AddRun(const Matrix& matrix, int row, int col, int count,
-                                       float (&values)[kRun]) {
-  if (!matrix.data) return;
-  WithFloatType(matrix.dtype, [&]<class T>(T) {
-    const T* from = static_cast<const T*>(matrix.data) + matrix.Offset(row, col);
-#pragma unroll
-    for (int e = 0; e < kRun; ++e) values[e] += float(from[min(e, count - 1) * matrix.col_stride]);
-  });
-}
-
 // The whole block. The teams' sums are `team_floats` apart.
 template <class TileT>
-__device__ __forceinline__ void WriteResult(const Product& product, const Place& place,
+__device__ __forceinline__ void WriteResult(const matmul::Epilogue& epilogue, const Place& place,
                                             const float* sums, int teams, int team_floats,
                                             bool takes_runs) {
   constexpr int kPitch = TileT::shape().sum_pitch(), kRuns = TileT::shape().rows / kRun;
@@ -53,8 +43,8 @@ __device__ __forceinline__ void WriteResult(const Product& product, const Place&
   const int count = place.rows - offset;
   if (count <= 0) return;
   float bias[kRun] = {};
-  AddRun(product.bias, place.expert, col, count, bias);
-  const Matrix acc = product.acc[place.item], out = product.out[place.item];
+  matmul::Add<matmul::AlongRow>(epilogue.bias, {place.expert, col, 1, count}, bias);
+  const Matrix acc = epilogue.acc[place.item], out = epilogue.out[place.item];
 
 #pragma unroll 1
   for (int token = threadIdx.x / kRuns; token < place.tokens; token += blockDim.x / kRuns) {
@@ -67,7 +57,8 @@ __device__ __forceinline__ void WriteResult(const Product& product, const Place&
     }
     float values[kRun] = {sum.x + bias[0], sum.y + bias[1], sum.z + bias[2], sum.w + bias[3]};
     const int row = place.first_token + token;
-    AddRun(acc, row, col, count, values);
+    matmul::Activate(epilogue.activation, values);
+    matmul::Add<matmul::AlongRow>(acc, {row, col, 1, count}, values);
     const int64_t at = out.Offset(row, col);
     WithFloatType(out.dtype, [&]<class T>(T) {
       T* to = static_cast<T*>(out.data) + at;

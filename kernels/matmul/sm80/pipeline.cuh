@@ -2,7 +2,7 @@
 //
 // A Step has
 //   TileT, and `static constexpr Encoding encoding()`;
-//   a constructor from (Product, Place), for each warp;
+//   a constructor from (Operands, Place), for each warp;
 //   Advance(step), which makes the scales that it fetched last the current ones, and starts to
 //     fetch those of `step` into registers;
 //   Multiply<kDown, kAcross>(Stage, Sums&), which adds to that many of the warp's MMA tiles.
@@ -13,12 +13,12 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/matmul/sm80/epilogue.cuh"
 #include "kernels/matmul/sm80/loader.cuh"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/launch.h"
 
 namespace warpkiln::sm80 {
 
 struct PipelineParams {
-  Product product;
+  Operands product;
   Source a, b;
   Tiling tiling;
   Layout layout;
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
   // A turn is a step of one plane. Each round loads the team's next turn and multiplies its current
   // one. Teams that share the block's barrier make the same number of rounds.
-  const int shift = Step::encoding().has_planes ? p.product.planes - 1 : 0;
+  const int shift = Step::encoding().has_planes ? p.product.planes() - 1 : 0;
   const int turns = p.steps << shift;
   const int end = turns == 0 ? 0 : kShape.streams() ? turns + teams : turns + teams + team;
   // Turns that this warp multiplies are below this, as unsigned numbers.
@@ -179,27 +179,32 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   kShape.streams() ? __syncwarp() : __syncthreads();
   StashSums<TileT>(sums, place, reinterpret_cast<float*>(stages));
   __syncthreads();
-  WriteResult<TileT>(p.product, place, reinterpret_cast<const float*>(teams_memory), teams,
+  WriteResult<TileT>(p.product.epilogue, place, reinterpret_cast<const float*>(teams_memory), teams,
                      p.layout.team_bytes / 4, p.takes_runs);
 }
 
 template <class Step>
-void LaunchPipeline(const Product& product, Tiling tiling, Stream stream) {
+void LaunchPipeline(const Operands& product, const Schedule& schedule, Stream stream) {
   constexpr Shape kShape = Step::TileT::shape();
-  const int experts = product.row_tiles.list ? product.b.layers : 1;
-  const Source a(product.a), b(product.b);
+  const Tiling tiling{schedule.weight_rows, schedule.teams};
+  const int b_cols = product.k / product.b_format.values_per_element();
+  const Source a(product.a, product.m,
+                 product.k / matmul::Format{product.a.first.dtype}.values_per_element());
+  const Source b = product.b_is_kn ? Source(product.b, product.k, product.n)
+                                   : Source(product.b, product.n, b_cols);
+  const bool is_whole =
+      kShape.streams() ? a.half_aligned && b.half_aligned : a.aligned && b.aligned;
   const PipelineParams params{
       .product = product,
       .a = a,
       .b = b,
       .tiling = tiling,
       .layout = {kShape, Step::encoding(), tiling, product.max_group_rows},
-      .token_tiles = uint32_t(
-          MaxRowTiles(product.row_tiles.rows, experts, product.max_group_rows, kShape.tokens)),
+      .token_tiles = uint32_t(product.max_row_tiles(kShape.tokens)),
       .row_tiles = uint32_t(CeilDiv(product.n, tiling.rows)),
       .steps = CeilDiv(product.k, Step::encoding().depth),
-      .whole_steps = a.aligned && b.aligned ? product.k / Step::encoding().depth : 0,
-      .takes_runs = TakesRuns(product.out),
+      .whole_steps = is_whole ? product.k / Step::encoding().depth : 0,
+      .takes_runs = TakesRuns(product.epilogue.out),
   };
   Launch<PipelineKernel<Step, kShape.max_teams * kShape.team_threads()>>(
       {params.token_tiles * params.row_tiles * product.batch, tiling.teams * kShape.team_threads(),

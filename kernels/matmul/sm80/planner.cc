@@ -3,12 +3,17 @@
 #include <cmath>
 
 #include "kernels/common/checks.h"
-#include "kernels/matmul/row_tiles.h"
+#include "kernels/common/fail.h"
 #include "kernels/matmul/sm80/shape.h"
 #include "kernels/runtime/cost.h"
 
 namespace warpkiln::sm80 {
 namespace {
+
+struct Workload : Problem {
+  Encoding encoding;
+  bool gathers = false;
+};
 
 bool HasOwnKernels(const DeviceFacts& device) { return device.arch >= 90 && device.arch < 120; }
 
@@ -26,12 +31,10 @@ float Ranked(float us, const DeviceFacts& device) {
   return HasOwnKernels(device) ? us * kStandIn : us;
 }
 
-int Steps(const Workload& work) { return CeilDiv(work.k, work.encoding.depth) * work.planes; }
+int Steps(const Workload& work) { return CeilDiv(work.k, work.encoding.depth) * work.planes(); }
 
 int64_t Blocks(Shape shape, const Workload& work, int rows) {
-  return int64_t{
-             MaxRowTiles(work.m, std::max(work.experts, 1), work.max_group_rows, shape.tokens)} *
-         work.batch * CeilDiv(work.n, rows);
+  return int64_t{work.max_row_tiles(shape.tokens)} * work.batch * CeilDiv(work.n, rows);
 }
 
 bool Fits(Shape shape, const Workload& work, const DeviceFacts& device, Tiling tiling) {
@@ -63,7 +66,9 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   const float down = shape.streams() ? CeilDiv(tiling.rows, 16) : shape.warp_rows / 16;
   const float across = shape.streams() ? std::ceil(tokens / 8) : shape.warp_tokens / 8;
   const float slices = encoding.depth / encoding.mma_depth;
-  const float gathers = work.gathers ? tiling.rows * encoding.weight_bytes() / 512.f : 0;
+  // Round trips to memory. A lone warp has registers for four chunks at a time.
+  const float gathers =
+      work.gathers ? tiling.rows * encoding.weight_bytes() / (shape.streams() ? 2048.f : 512.f) : 0;
   const float tensor = slices * down * across * MmaCycles(device);
   const float other =
       126 + 100 * gathers / shape.warps() +
@@ -89,8 +94,6 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   return (next_fits ? 1 : 1.3f) + Overlapped({compute_us, 0.79f * memory_us}, 1.5);
 }
 
-}  // namespace
-
 const char* Refusal(Shape shape, const Workload& work, const DeviceFacts& device) {
   if (device.arch < 80) return "it needs an sm_80 GPU or a later one";
   if (Blocks(shape, work, shape.rows) > kMaxExtent) return "the result has too many tiles";
@@ -98,20 +101,44 @@ const char* Refusal(Shape shape, const Workload& work, const DeviceFacts& device
   return nullptr;
 }
 
-std::vector<Option> Options(Shape shape, const Workload& work, const DeviceFacts& device) {
-  std::vector<Option> options;
-  const int most_teams = work.one_team ? 1 : std::clamp(Steps(work), 1, shape.max_teams);
+void AddSchedules(Shape shape, const Workload& work, const DeviceFacts& device,
+                  std::vector<Schedule>& schedules) {
+  const int most_teams = work.batch_invariant ? 1 : std::clamp(Steps(work), 1, shape.max_teams);
+  // Reading weights where they lie can beat copying them for any chip's own kernels.
+  const bool competes = work.gathers && shape.streams() && !work.batch_invariant;
   for (int rows = shape.rows; rows >= 8; rows -= 8) {
-    for (int teams = 1; teams <= most_teams; teams *= 2) {
-      const Tiling tiling{rows, teams};
-      if (!Fits(shape, work, device, tiling)) break;
-      options.push_back({tiling, int(Blocks(shape, work, rows)),
-                         Ranked(CostUs(shape, work, device, tiling), device)});
+    for (int teams = 1; teams <= most_teams && Fits(shape, work, device, {rows, teams});
+         teams *= 2) {
+      const float us = CostUs(shape, work, device, {rows, teams});
+      schedules.push_back({.cost_us = competes ? us : Ranked(us, device),
+                           .blocks = int(Blocks(shape, work, rows)),
+                           .stages = kStages,
+                           .tile_rows = shape.tokens,
+                           .weight_rows = rows,
+                           .teams = teams,
+                           .gathers = work.gathers});
     }
     // Narrower tiles only help to fill the GPU.
     if (!shape.streams() || Blocks(shape, work, rows) > 4 * device.sm_count) break;
   }
-  return options;
+}
+
+}  // namespace
+
+Variant PipelineVariant(const char* prefix, Shape shape, Encoding (*encoding_of)(const Problem&),
+                        matmul::LaunchFunction launch) {
+  const auto refusal = [=](const Problem& problem, const DeviceFacts& device) {
+    return Refusal(shape, {problem, encoding_of(problem)}, device);
+  };
+  const auto list = [=](const Problem& problem, const DeviceFacts& device) {
+    std::vector<Schedule> schedules;
+    for (const bool gathers : {false, true}) {
+      if (gathers ? problem.b_is_aligned : !problem.can_align_b()) continue;
+      AddSchedules(shape, {problem, encoding_of(problem), gathers}, device, schedules);
+    }
+    return schedules;
+  };
+  return {Concat(prefix, "_", shape.tokens, "x", shape.rows), refusal, list, launch};
 }
 
 float PassUs(float bytes, const DeviceFacts& device) {

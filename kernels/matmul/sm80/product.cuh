@@ -1,28 +1,10 @@
-// What the mma.sync pipeline is told, and how it divides the work.
+// How the mma.sync pipeline divides the work.
 #pragma once
 
-#include "kernels/common/matrix.h"
 #include "kernels/device/sm80/mma.cuh"
-#include "kernels/matmul/row_tiles.h"
 #include "kernels/matmul/sm80/shape.h"
 
 namespace warpkiln::sm80 {
-
-// out = a b' + bias + acc, for any of the ops. What is absent has null data.
-struct Product {
-  int n, k;
-  int max_group_rows;
-  RowTiles row_tiles;
-  MatrixStack a;  // A layer for each plane, or for each item of the batch.
-  MatrixStack b;  // A layer for each expert, or for each item of the batch.
-  Matrix a_scale;
-  MatrixStack b_scale;
-  Matrix bias;  // A row for each expert.
-  MatrixStack acc, out;
-  int batch = 1;
-  int planes = 1;         // 1 or 2.
-  int b_scale_shift = 0;  // Row i of b uses scale row i >> b_scale_shift.
-};
 
 // A Shape as a type, since nvcc cannot take a struct as a kernel's template argument.
 template <int kTileTokens, int kTileRows, int kTokensOfWarp, int kRowsOfWarp, int kMaxTeams>

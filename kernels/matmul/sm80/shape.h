@@ -5,14 +5,11 @@
 // stages of its own. A block's teams take the steps in turn, and add up at the end.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <vector>
-
-#include "kernels/common/math.h"
-#include "kernels/runtime/device_facts.h"
+#include "kernels/matmul/product.h"
 
 namespace warpkiln::sm80 {
+
+using matmul::Operands, matmul::Problem, matmul::Schedule, matmul::Variant;
 
 // More were no faster on an H100: further teams and blocks keep as many bytes in flight.
 inline constexpr int kStages = 2;
@@ -69,29 +66,11 @@ struct Layout {
   int stage_bytes, team_bytes, shared_bytes;
 };
 
-// A problem of any of the ops.
-struct Workload {
-  Encoding encoding;
-  int m, n, k;
-  int max_group_rows;
-  int experts = 0;
-  int batch = 1;
-  int planes = 1;         // Matrices whose sum is `a`.
-  bool gathers = false;   // b is read an element at a time.
-  bool one_team = false;  // Sums must have the same order for every M.
-};
+// Named PREFIX_TOKENSxROWS.
+Variant PipelineVariant(const char* prefix, Shape shape, Encoding (*encoding_of)(const Problem&),
+                        matmul::LaunchFunction launch);
 
-struct Option {
-  Tiling tiling;
-  int blocks;
-  float cost_us;
-};
-
-const char* Refusal(Shape shape, const Workload& work, const DeviceFacts& device);
-// Unless the workload is refused, at least one.
-std::vector<Option> Options(Shape shape, const Workload& work, const DeviceFacts& device);
-
-// What a kernel that moves that many bytes adds to an option's cost.
+// What a kernel that moves that many bytes adds to a schedule's cost.
 float PassUs(float bytes, const DeviceFacts& device);
 
 // Multiplies the cost of a kernel that should serve only what a chip's own kernels refuse. It is

@@ -4,21 +4,26 @@
 // that block's inbox, and it adds them in rank order: no atomics, and no cluster-wide barrier.
 #pragma once
 
-#include "kernels/common/math.h"
 #include "kernels/device/sm90/barrier.cuh"
+#include "kernels/matmul/product.h"
 
-namespace warpkiln {
+namespace warpkiln::matmul {
 
-// Which blocks of K each block of a cluster takes. The first few take one more.
+// Which steps along K each block takes. The first few take one more. The clusters of a schedule's
+// parts lie along the grid's z.
 struct SplitParts {
-  constexpr SplitParts(int blocks, int splits)
-      : splits(splits), each(blocks / splits), longer(blocks % splits) {}
+  constexpr SplitParts(int steps, const Schedule& schedule)
+      : splits(schedule.splits),
+        each(steps / (splits * schedule.parts)),
+        longer(steps % (splits * schedule.parts)),
+        part_stride(schedule.parts > 1 ? splits : 0) {}
 
   __device__ int rank() const { return splits > 1 ? cute::block_rank_in_cluster() : 0; }
-  __device__ int first() const { return rank() * each + min(rank(), longer); }
-  __device__ int count() const { return each + (rank() < longer); }
+  __device__ int index() const { return rank() + blockIdx.z * part_stride; }
+  __device__ int first() const { return index() * each + min(index(), longer); }
+  __device__ int count() const { return each + (index() < longer); }
 
-  int splits, each, longer;
+  int splits, each, longer, part_stride;
 };
 
 // A thread holds N accumulators. The inbox has ceil(warps / splits) * (splits - 1) * 128 * N bytes.
@@ -77,4 +82,4 @@ class SplitSum {
   sm90::Barrier& barrier_;
 };
 
-}  // namespace warpkiln
+}  // namespace warpkiln::matmul

@@ -6,7 +6,7 @@
 #include "kernels/device/sm90/barrier.cuh"
 #include "kernels/matmul/row_tiles.h"
 
-namespace warpkiln {
+namespace warpkiln::matmul {
 
 // A cell is the one or two tiles that a cluster computes at once. Cells are numbered down the
 // columns of a band of rows, so that those in flight form a patch that shares its operands in L2.
@@ -14,11 +14,12 @@ namespace warpkiln {
 // The way to a block's first tile delays its first load, so the host does what it can of it.
 struct TileOrder {
   // `pair` is 2 where neighbours along M share their weights, which only a dense product's can.
-  // With no pair, the blocks of a cluster all take one tile.
-  TileOrder(const RowTiles& rows, int column_tiles, int pair, int band_rows)
+  // With no pair, the blocks of a cluster all take one tile. A batch's products follow each other.
+  TileOrder(const RowTiles& rows, int column_tiles, int pair, int band_rows, int batch = 1)
       : rows(rows),
         pair(pair),
-        most_cells_m(CeilDiv(rows.rows, (rows.list ? 1 : rows.height) * pair)),
+        layer_cells(CeilDiv(rows.rows, (rows.list ? 1 : rows.height) * pair)),
+        most_cells_m(batch * layer_cells.value()),
         cells_n(column_tiles),
         band(std::clamp(most_cells_m, 1, std::max(band_rows / (rows.height * pair), 1))),
         band_cells(band.value() * cells_n) {}
@@ -38,14 +39,18 @@ struct TileOrder {
       if (left < band.value()) [[unlikely]] {
         across = in_band / left, down = in_band % left;
       }
-      body(rows[(top + down) * pair + (blockIdx.x & (pair - 1))], across);
+      const auto [layer, in_layer] = layer_cells.Divide(top + down);
+      RowTile tile = rows[in_layer * pair + (blockIdx.x & (pair - 1))];
+      tile.expert += layer;
+      body(tile, across);
     }
   }
 
   RowTiles rows;
   int pair;
+  Divisor layer_cells;  // Along M, in one product of a batch.
   int most_cells_m, cells_n;
   Divisor band, band_cells;  // A band's height and area, in cells.
 };
 
-}  // namespace warpkiln
+}  // namespace warpkiln::matmul

@@ -1,9 +1,9 @@
 // For bfloat16 activations, and for any on gfx942, which has no scaled instruction. Each wave
 // decodes and scales its weights on their way from LDS, and multiplies in bfloat16.
 #include "kernels/mx_gemm/amd/product.cuh"
-#include "kernels/mx_gemm/amd/variants.h"
+#include "kernels/mx_gemm/variants.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 template <Format kB>
 struct Decoding : MxProduct<Format::kBFloat16, kB, 64> {
@@ -45,24 +45,11 @@ struct Decoding : MxProduct<Format::kBFloat16, kB, 64> {
 };
 
 Variant AmdDecodingVariant() {
-  return {
-      .name = "amd_decoding",
-      .refusal =
-          [](const Problem& problem, const DeviceFacts& device) {
-            return amd::PipelineRefusal(problem.b_suits_tma, device);
-          },
-      // The cost is no time. It only puts this variant after the scaled one.
-      .schedules =
-          [](const Problem&, const DeviceFacts& device) {
-            return std::vector<Schedule>{
-                {.cost_us = 1, .tile_rows = amd::kTileRows, .stages = amd::StagesOf(device.gfx)}};
-          },
-      .launch =
-          [](const Operands& op, const Schedule& schedule, Stream stream) {
-            WithFormat(op.problem.format,
-                       [&]<class B>(B) { LaunchMx<Decoding<B::value>>(op, schedule, stream); });
-          },
+  const auto launch = [](const Operands& op, const Schedule& schedule, Stream stream) {
+    WithFormat(op.b_format.mx(),
+               [&]<class B>(B) { amd::LaunchProduct<Decoding<B::value>>(op, schedule, stream); });
   };
+  return amd::PipelineVariant("amd_decoding", launch, {.cost_us = 1});  // After the scaled one.
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -4,10 +4,10 @@
 #include <type_traits>
 
 #include "kernels/matmul/amd/pipeline.cuh"
-#include "kernels/mx_gemm/variant.h"
+#include "kernels/mx_gemm/variants.h"
 #include "kernels/quantize/mx_codes.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 using amd::Format;
 using amd::Side;
@@ -39,20 +39,4 @@ void WithFormat(MxFormat format, Body body) {
   body(std::integral_constant<Format, Format::kE5M2>{});
 }
 
-template <class Product>
-void LaunchMx(const Operands& op, const Schedule& schedule, Stream stream) {
-  amd::LaunchProduct<Product>({.n = op.problem.n,
-                               .k = op.problem.k,
-                               .row_tiles = op.row_tiles,
-                               .planes = op.problem.planes(),
-                               .a = op.a,
-                               .b = op.b,
-                               .a_scale = op.a_scale,
-                               .b_scale = op.b_scale,
-                               .bias = op.bias,
-                               .acc = {op.acc},
-                               .out = {op.out}},
-                              op.problem.max_row_tiles(amd::kTileRows), schedule.stages, stream);
-}
-
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -1,8 +1,8 @@
 // Both operands stay codes, and the matrix instruction applies their scales.
 #include "kernels/mx_gemm/amd/product.cuh"
-#include "kernels/mx_gemm/amd/variants.h"
+#include "kernels/mx_gemm/variants.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 template <Format kA, Format kB>
 struct Scaled : MxProduct<kA, kB, 128> {
@@ -18,28 +18,18 @@ struct Scaled : MxProduct<kA, kB, 128> {
 };
 
 Variant AmdScaledVariant() {
-  return {
-      .name = "amd_scaled",
-      .refusal = [](const Problem& problem, const DeviceFacts& device) -> const char* {
-        if (device.gfx < 950) return "it needs a gfx950 or gfx1250 GPU";
-        if (!problem.a_is_mx) return "it needs a in an MX format";
-        return amd::PipelineRefusal(problem.b_suits_tma, device);
-      },
-      .schedules =
-          [](const Problem&, const DeviceFacts& device) {
-            return std::vector<Schedule>{{.tile_rows = amd::kTileRows,
-                                          .stages = amd::StagesOf(device.gfx),
-                                          .takes_mx_a = true}};
-          },
-      .launch =
-          [](const Operands& op, const Schedule& schedule, Stream stream) {
-            WithFormat(op.problem.a_format, [&]<class A>(A) {
-              WithFormat(op.problem.format, [&]<class B>(B) {
-                LaunchMx<Scaled<A::value, B::value>>(op, schedule, stream);
-              });
-            });
-          },
+  const auto refusal = [](const Problem& problem, const DeviceFacts& device) -> const char* {
+    if (device.gfx < 950) return "it needs a gfx950 or gfx1250 GPU";
+    return problem.a_format.is_mx() ? nullptr : "it needs a in an MX format";
   };
+  const auto launch = [](const Operands& op, const Schedule& schedule, Stream stream) {
+    WithFormat(op.a_format.mx(), [&]<class A>(A) {
+      WithFormat(op.b_format.mx(), [&]<class B>(B) {
+        amd::LaunchProduct<Scaled<A::value, B::value>>(op, schedule, stream);
+      });
+    });
+  };
+  return Refusing(refusal, amd::PipelineVariant("amd_scaled", launch, {.takes_a_as_given = true}));
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

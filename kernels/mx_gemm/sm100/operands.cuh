@@ -1,17 +1,11 @@
-// What both kernels make of the op's operands.
+// How both kernels read scales.
 #pragma once
 
 #include "kernels/matmul/sm100/kernel.cuh"
 #include "kernels/mx_gemm/sm100/variants.h"
 #include "kernels/quantize/mx_codes.cuh"
 
-namespace warpkiln::mx_gemm {
-
-inline sm100::Product ProductOf(const Operands& op, sm100::SpanShape shape) {
-  const Problem& problem = op.problem;
-  return {shape,        problem.n, problem.k, problem.max_group_rows,
-          op.row_tiles, op.bias,   op.acc,    op.out};
-}
+namespace warpkiln::matmul::mx {
 
 // The e8m0 scales of four blocks from `first` on, for each row. Those that are absent, or past the
 // `blocks` that a row has, are 1: there the codes are zeros, which no NaN may meet.
@@ -39,4 +33,4 @@ __device__ __forceinline__ void FetchScaleWords(const Matrix& scales, const sm10
   }
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -4,7 +4,7 @@
 #include "kernels/runtime/cuda.h"
 #include "kernels/runtime/small_maps.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 CUtensorMap MakePaddingMap(const MatrixStack& codes, int64_t rows, int64_t values, int box_rows) {
   static void* const function = DriverFunction("cuTensorMapEncodeTiled");
@@ -22,4 +22,4 @@ CUtensorMap MakePaddingMap(const MatrixStack& codes, int64_t rows, int64_t value
   return map;
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -2,43 +2,46 @@
 
 #include "kernels/mx_gemm/sm100/variants.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 namespace {
 
-using sm100::Sizes;
-
 const char* ScaledRefusal(const Problem& problem, const DeviceFacts& device) {
-  const sm100::SpanShape shape = ScaledSpan(IsPacked(problem), problem.format);
-  if (const char* reason = Refusal(shape, Sizes::Of(problem), problem.b_suits_tma, device)) {
+  const sm100::SpanShape shape = ScaledSpan(IsPacked(problem), problem.b_format.mx());
+  if (const char* reason = Refusal(shape, problem, device)) {
     return reason;
   }
-  if (!problem.a_is_mx) return "a must be in an MX format";
+  if (!problem.a_format.is_mx()) return "a must be in an MX format";
   if (!IsPadded(problem)) return nullptr;
   if (problem.k < 128 || problem.k % 64) {
     return "e2m1 beside an 8-bit format needs a K that is a multiple of 64, and at least 128";
   }
-  if (problem.format == MxFormat::kE2M1 && !problem.b_aligned_to_32) {
+  if (problem.b_format.mx() == MxFormat::kE2M1 && !problem.b_is_aligned_to_32) {
     return "e2m1 weights beside an 8-bit format need 32-byte aligned rows";
   }
   return nullptr;
 }
 
 std::vector<Schedule> ScaledSchedules(const Problem& problem, const DeviceFacts& device) {
-  const sm100::SpanShape shape = ScaledSpan(IsPacked(problem), problem.format);
-  return AsSchedules(Tilings(shape, Sizes::Of(problem), true, device),
-                     Schedule{.takes_mx_a = true});
+  const sm100::SpanShape shape = ScaledSpan(IsPacked(problem), problem.b_format.mx());
+  std::vector<Schedule> schedules = Schedules(shape, problem, device);
+  for (Schedule& schedule : schedules) schedule.takes_a_as_given = true;
+  return schedules;
 }
 
 const char* WideningRefusal(const Problem& problem, const DeviceFacts& device) {
-  const sm100::SpanShape shape = WideningSpan(problem.format, problem.planes());
-  return Refusal(shape, Sizes::Of(problem), problem.b_suits_tma, device);
+  if (problem.batch_invariant && !ScaledRefusal(problem, device)) {
+    return "its bits differ from those of sm100_scaled";
+  }
+  const sm100::SpanShape shape = WideningSpan(problem.b_format.mx(), problem.planes());
+  return Refusal(shape, problem, device);
 }
 
 std::vector<Schedule> WideningSchedules(const Problem& problem, const DeviceFacts& device) {
   constexpr float kConversionUs = 2;  // Of an `a` that sm100_scaled would take as it is.
-  const sm100::SpanShape shape = WideningSpan(problem.format, problem.planes());
-  auto schedules = AsSchedules(Tilings(shape, Sizes::Of(problem), true, device), Schedule{});
-  for (Schedule& schedule : schedules) schedule.cost_us += problem.a_is_mx ? kConversionUs : 0;
+  const sm100::SpanShape shape = WideningSpan(problem.b_format.mx(), problem.planes());
+  auto schedules = Schedules(shape, problem, device);
+  for (Schedule& schedule : schedules)
+    schedule.cost_us += problem.a_format.is_mx() ? kConversionUs : 0;
   return schedules;
 }
 
@@ -52,4 +55,4 @@ Variant WideningVariant(LaunchFunction launch) {
   return {"sm100_widening", WideningRefusal, WideningSchedules, launch};
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

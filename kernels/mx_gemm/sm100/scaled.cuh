@@ -6,7 +6,7 @@
 #include "kernels/mx_gemm/sm100/operands.cuh"
 #include "kernels/mx_gemm/sm100/padding_map.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 struct ScaledParams {
   sm100::TileParams tiles;
@@ -124,15 +124,14 @@ constexpr sm100::NarrowFormat NarrowFormatOf(MxFormat format) {
 }
 
 inline void LaunchScaled(const Operands& op, const Schedule& schedule, Stream stream) {
-  const Problem& problem = op.problem;
-  const bool padded = IsPadded(problem);
-  const sm100::Product product = ProductOf(op, ScaledSpan(IsPacked(problem), problem.format));
-  const int tokens = LoadedTokens(product), rest = padded ? problem.k % 128 : 0;
+  const bool padded = IsPadded(op);
+  const sm100::SpanShape shape = ScaledSpan(IsPacked(op), op.b_format.mx());
+  const int tokens = sm100::LoadedTokens(op), rest = padded ? op.k % 128 : 0;
   // Of `values` values of K, from `first` on.
   const auto map = [&](bool of_weights, int first, int values) {
     MatrixStack codes = of_weights ? op.b : MatrixStack{op.a.first};
-    const int packing = ValuesPerByte(of_weights ? problem.format : problem.a_format);
-    const int rows = of_weights ? problem.n : problem.m;
+    const int packing = ValuesPerByte(of_weights ? op.b_format.mx() : op.a_format.mx());
+    const int rows = of_weights ? op.n : op.m;
     const int box_rows = of_weights ? sm100::kWeightRows : tokens;
     codes.first.data = static_cast<char*>(codes.first.data) + first / packing;
     if (padded && packing == 2) return MakePaddingMap(codes, rows, values, box_rows);
@@ -140,24 +139,24 @@ inline void LaunchScaled(const Operands& op, const Schedule& schedule, Stream st
   };
 
   ScaledParams params{
-      .tiles = sm100::MakeTileParams(product, schedule),
-      .last_weights_map = rest ? map(true, problem.k - 128, 128) : CUtensorMap{},
-      .last_tokens_map = rest ? map(false, problem.k - 128, 128) : CUtensorMap{},
-      .moved_span = rest ? problem.k / 128 : -1,
-      .blocks = problem.k / kMxBlockSize,
+      .tiles = sm100::MakeTileParams(shape, op, schedule),
+      .last_weights_map = rest ? map(true, op.k - 128, 128) : CUtensorMap{},
+      .last_tokens_map = rest ? map(false, op.k - 128, 128) : CUtensorMap{},
+      .moved_span = rest ? op.k / 128 : -1,
+      .blocks = op.k / kMxBlockSize,
       .a_scale = op.a_scale,
       .b_scale = op.b_scale,
-      .weights_format = NarrowFormatOf(problem.format),
-      .tokens_format = NarrowFormatOf(problem.a_format),
+      .weights_format = NarrowFormatOf(op.b_format.mx()),
+      .tokens_format = NarrowFormatOf(op.a_format.mx()),
   };
-  params.tiles.weights_map = map(true, 0, problem.k - rest);
-  params.tiles.tokens_map = map(false, 0, problem.k - rest);
+  params.tiles.weights_map = map(true, 0, op.k - rest);
+  params.tiles.tokens_map = map(false, 0, op.k - rest);
   if (padded) {
-    const int padded_rows = problem.format == MxFormat::kE2M1 ? sm100::kWeightRows : tokens;
+    const int padded_rows = op.b_format.mx() == MxFormat::kE2M1 ? sm100::kWeightRows : tokens;
     params.tiles.loaded_bytes -= padded_rows * sm100::kRowBytes / 2;
   }
-  IsPacked(problem) ? sm100::LaunchTmemKernel<Scaled<true>>(params, schedule.blocks, stream)
-                    : sm100::LaunchTmemKernel<Scaled<false>>(params, schedule.blocks, stream);
+  IsPacked(op) ? sm100::LaunchTmemKernel<Scaled<true>>(params, schedule.blocks, stream)
+               : sm100::LaunchTmemKernel<Scaled<false>>(params, schedule.blocks, stream);
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -1,11 +1,11 @@
 #include "kernels/mx_gemm/sm100/scaled.cuh"
 #include "kernels/mx_gemm/sm100/widening.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
-void AddTmemVariants(std::vector<Variant>& table) {
+void AddTmemVariants(Table& table) {
   table.push_back(ScaledVariant(LaunchScaled));
   table.push_back(WideningVariant(Widening::Launch));
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

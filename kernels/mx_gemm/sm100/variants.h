@@ -2,16 +2,16 @@
 #pragma once
 
 #include "kernels/matmul/sm100/layout.h"
-#include "kernels/mx_gemm/variant.h"
+#include "kernels/mx_gemm/variants.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // Two e2m1 operands stay packed. Beside an 8-bit one, TMA pads e2m1 to a byte for each value.
 constexpr bool IsPacked(const Problem& problem) {
-  return problem.format == MxFormat::kE2M1 && problem.a_format == MxFormat::kE2M1;
+  return problem.b_format.mx() == MxFormat::kE2M1 && problem.a_format.mx() == MxFormat::kE2M1;
 }
 constexpr bool IsPadded(const Problem& problem) {
-  return (problem.format == MxFormat::kE2M1) != (problem.a_format == MxFormat::kE2M1);
+  return (problem.b_format.mx() == MxFormat::kE2M1) != (problem.a_format.mx() == MxFormat::kE2M1);
 }
 
 constexpr sm100::SpanShape ScaledSpan(bool packed, MxFormat weights) {
@@ -43,10 +43,7 @@ constexpr sm100::SpanShape WideningSpan(MxFormat weights, int planes) {
   };
 }
 
-using LaunchFunction = void (*)(const Operands&, const Schedule&, Stream);
 Variant ScaledVariant(LaunchFunction launch);
 Variant WideningVariant(LaunchFunction launch);
 
-void AddTmemVariants(std::vector<Variant>& table);
-
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -7,7 +7,7 @@
 
 #include "kernels/mx_gemm/sm100/operands.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 class Widening {
   static constexpr sm100::SpanShape kShape = WideningSpan(MxFormat::kE2M1, 1);
@@ -28,15 +28,13 @@ class Widening {
       .scales_read = kWideners, .sums_read = sm100::TileSums::kWarps, .widened = kWideners};
 
   static void Launch(const Operands& op, const Schedule& schedule, Stream stream) {
-    const Problem& problem = op.problem;
-    const sm100::Product product = ProductOf(op, WideningSpan(problem.format, problem.planes()));
-    Params params{sm100::MakeTileParams(product, schedule), op.b_scale, problem.k / kMxBlockSize,
-                  problem.planes(), problem.format};
-    params.tiles.weights_map =
-        MakeTensorMap(op.b, problem.n, problem.k / ValuesPerByte(problem.format),
-                      {sm100::kWeightRows, product.shape.weight_bytes, true});
+    const sm100::SpanShape shape = WideningSpan(op.b_format.mx(), op.planes());
+    Params params{sm100::MakeTileParams(shape, op, schedule), op.b_scale, op.k / kMxBlockSize,
+                  op.planes(), op.b_format.mx()};
+    params.tiles.weights_map = MakeTensorMap(op.b, op.n, op.k / ValuesPerByte(op.b_format.mx()),
+                                             {sm100::kWeightRows, shape.weight_bytes, true});
     params.tiles.tokens_map =
-        MakeTensorMap(op.a, problem.m, problem.k, {LoadedTokens(product), kBoxDepth, true});
+        MakeTensorMap(op.a, op.m, op.k, {sm100::LoadedTokens(op), kBoxDepth, true});
     sm100::LaunchTmemKernel<Widening>(params, schedule.blocks, stream);
   }
 
@@ -166,4 +164,4 @@ class Widening {
   sm100::TileSums sums_;
 };
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -5,7 +5,7 @@
 #include "kernels/device/sm80/shared.cuh"
 #include "kernels/mx_gemm/sm80/scales.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // Reads an operand's codes, a byte each, for one block of 16 of a warp's rows. words[w] holds
 // values 4t to 4t + 3 of half w / 2 of the block, for row g + 8 (w % 2).
@@ -53,7 +53,7 @@ class ScaledStep {
             .weight_work = kWeightBits == 4 ? 5 : 0};
   }
 
-  __device__ ScaledStep(const sm80::Product& product, const sm80::Place& place)
+  __device__ ScaledStep(const Operands& product, const sm80::Place& place)
       : product_(product),
         weights_(place.warp_row),
         tokens_(place.warp_token),
@@ -119,7 +119,7 @@ class ScaledStep {
     }
   }
 
-  const sm80::Product& product_;
+  const Operands& product_;
   CodeReader<kWeightBits> weights_;
   CodeReader<kTokenBits> tokens_;
   WeightScales<Tile> weight_scales_;
@@ -128,4 +128,4 @@ class ScaledStep {
   uint32_t row_pairs_[Tile::kDown], columns_[Tile::kAcross];
 };
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

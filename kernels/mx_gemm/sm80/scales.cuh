@@ -4,7 +4,7 @@
 #include "kernels/matmul/sm80/product.cuh"
 #include "kernels/quantize/mx_codes.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 inline constexpr int kStepBlocks = 4, kStepDepth = kStepBlocks * kMxBlockSize;
 
@@ -42,10 +42,10 @@ class StepScales {
 
 template <class Tile>
 struct WeightScales : StepScales<2 * Tile::kDown> {
-  __device__ WeightScales(const sm80::Product& product, const sm80::Place& place)
+  __device__ WeightScales(const Operands& product, const sm80::Place& place)
       : StepScales<2 * Tile::kDown>(
             product.b_scale.first, place.expert * product.b_scale.layer_stride,
             place.first_row + place.warp_row, place.rows - place.warp_row, product.k) {}
 };
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

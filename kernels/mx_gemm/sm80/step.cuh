@@ -8,7 +8,7 @@
 #include "kernels/device/sm80/widen.cuh"
 #include "kernels/mx_gemm/sm80/scales.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // The two 8-bit formats share a kernel.
 template <class Tile, int kBits>
@@ -25,7 +25,7 @@ class WideningStep {
             .has_planes = true};
   }
 
-  __device__ WideningStep(const sm80::Product& product, const sm80::Place& place)
+  __device__ WideningStep(const Operands& product, const sm80::Place& place)
       : scales_(product, place),
         weight_offset_(
             Weights::Offset(place.warp_row + sm80::Lane() / 4, sm80::Lane() % 4 * kBlockChunks)),
@@ -129,4 +129,4 @@ class WideningStep {
   __nv_bfloat162 factors_[Tile::kDown];  // For rows g and g + 8 of each MMA.
 };
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

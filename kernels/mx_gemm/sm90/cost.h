@@ -3,10 +3,9 @@
 
 #include <cmath>
 
-#include "kernels/mx_gemm/variant.h"
-#include "kernels/runtime/cost.h"
+#include "kernels/matmul/sm90/hopper.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // Group sizes stay on the GPU, so the model takes rows to be spread over the experts at random.
 struct Occupancy {
@@ -30,7 +29,7 @@ struct Occupancy {
 
 // Of the weights and scales that are read.
 inline float WeightBytes(const Problem& problem, float rows) {
-  return rows * problem.k * (1.f / ValuesPerByte(problem.format) + 1.f / kMxBlockSize);
+  return rows * problem.k * (1.f / ValuesPerByte(problem.b_format.mx()) + 1.f / kMxBlockSize);
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -10,7 +10,7 @@
 #include "kernels/device/sm90/wgmma_registers.cuh"
 #include "kernels/quantize/mx_codes.cuh"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // Widened e2m1 values are this many times too small. While a warp's scales are at most 1, as those
 // of trained weights nearly always are, the factors make up for it and save a multiplication.
@@ -153,4 +153,4 @@ __device__ __forceinline__ void Decode(const char* shared, int row_offset, int s
   for (int i = 0; i < kSteps / 2; ++i) ScaleBlock(fragments + 2 * i, factors[i]);
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -12,24 +12,28 @@
 
 #include "cutlass/arch/reg_reconfig.h"
 #include "kernels/device/grid.cuh"
-#include "kernels/device/sm90/tma.cuh"
+#include "kernels/device/latency.cuh"
+#include "kernels/matmul/sm90/ring.cuh"
 #include "kernels/matmul/sm90/row_maps.cuh"
 #include "kernels/matmul/sm90/split_k.cuh"
+#include "kernels/matmul/sm90/tile_order.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
 #include "kernels/mx_gemm/sm90/decode.cuh"
 #include "kernels/mx_gemm/sm90/shape.h"
-#include "kernels/runtime/cuda.h"
-#include "kernels/runtime/tensor_map.h"
+#include "kernels/runtime/launch.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 struct Params {
-  RowMaps a_maps, b_maps;
-  Operands op;
   Layout layout;
-  int strips;  // Tiles along N.
+  SplitParts spans;
+  TileOrder order;
+  int end_row, n, k;
   bool store_vectors;
   sm90::CacheHint weights_hint;
+  MatrixStack b_scale;
+  Epilogue epilogue;
+  RowMaps a_maps, b_maps;
 };
 
 template <Shape kShape, MxFormat kFormat>
@@ -39,14 +43,12 @@ class Block {
       : p_(params),
         layout_(params.layout),
         shared_(shared),
-        rank_(cute::block_rank_in_cluster()),
-        first_k_(StartOfSplit(rank_)),
-        end_k_(StartOfSplit(rank_ + 1)) {}
+        first_k_(params.spans.first() * kSpan),
+        end_k_(first_k_ + params.spans.count() * kSpan) {}
 
   __device__ void InitBarriers() const {
     if (threadIdx.x < layout_.stages) {
-      BarriersOf(threadIdx.x).full.init(1);
-      BarriersOf(threadIdx.x).empty.init(layout_.team_warps);
+      Stages().Init(threadIdx.x, 1, layout_.team_warps);
     } else if (threadIdx.x == layout_.stages) {
       ClusterSum().InitBarrier(layout_.output_warps());
     }
@@ -55,22 +57,20 @@ class Block {
 
   // One thread.
   __device__ void Load() const {
-    sm90::RingPosition ring;
+    Ring ring = Stages();
     ForEachTile([&](RowTile tile, int first_col) {
-      const Problem& problem = p_.op.problem;
-      const int tokens =
-          RowsInside(tile.row, layout_.token_rows, problem.experts ? INT_MAX : problem.m);
-      const int rows = RowsInside(first_col, layout_.weight_rows, problem.n);
+      const int tokens = RowsInside(tile.row, layout_.token_rows, p_.end_row);
+      const int rows = RowsInside(first_col, layout_.weight_rows, p_.n);
       const CUtensorMap& a_map = p_.a_maps.For(tokens, layout_.token_rows);
       const CUtensorMap& b_map = p_.b_maps.For(rows, layout_.weight_rows);
 #pragma unroll 1
-      for (int k = first_k_; k < end_k_; k += kDepth, ring.Advance(layout_.stages)) {
-        auto& [full, empty] = BarriersOf(ring.stage);
-        char* stage = shared_ + ring.stage * layout_.stage_bytes;
-        empty.wait(ring.phase ^ 1);
+      for (int k = first_k_; k < end_k_; k += kDepth, ring.Advance()) {
+        sm90::Barrier& full = ring.full();
+        char* stage = shared_ + ring.stage() * layout_.stage_bytes;
+        ring.AwaitEmpty();
         full.arrive_and_expect_tx(rows * kRowBytes + layout_.planes * tokens * kDepth * 2);
-        sm90::LoadBox(b_map, tile.expert, first_col, k / ValuesPerByte(kFormat),
-                      stage + layout_.weights_offset, full, p_.weights_hint);
+        LoadRows(b_map, p_.epilogue.order.is_paired(), false, tile.expert, first_col,
+                 k / ValuesPerByte(kFormat), stage + layout_.weights_offset, full, p_.weights_hint);
 #pragma unroll 1
         for (int plane = 0; plane < layout_.planes; ++plane, stage += kPlaneBytes) {
 #pragma unroll
@@ -85,23 +85,17 @@ class Block {
 
   // Each consumer warp. Rows past the tile's ends give garbage that is never stored.
   __device__ void Consume(int consumer) const {
-    const Operands& op = p_.op;
     const int team = kShape.streams() ? consumer / layout_.team_warps : 0;
     const int warp = consumer - team * layout_.team_warps;
-    sm90::RingPosition ring{team};
+    Ring ring = Stages(team);
     ForEachTile([&](RowTile tile, int first_col) {
       const OutputPatch patch{tile.row, tile.end_row, first_col + warp * sm90::kWarpRows,
-                              min(first_col + layout_.weight_rows, op.problem.n)};
-      const int cols[] = {min(patch.col + sm90::LaneIndex() / 4, patch.end_col - 1),
-                          min(patch.col + sm90::LaneIndex() / 4 + 8, patch.end_col - 1)};
-      Scales scales(op.b_scale[tile.expert], cols, op.problem.k);
+                              min(first_col + layout_.weight_rows, p_.n)};
+      const RowOrder& order = p_.epilogue.order;
+      Scales scales(p_.b_scale[tile.expert], {order[patch.ThreadCol(0)], order[patch.ThreadCol(1)]},
+                    p_.k);
       scales.Fetch(first_k_ + team * kSpan);
-      float bias[2] = {};
-      if (op.bias.data) {
-        for (int i : {0, 1}) {
-          bias[i] = LoadFloat(op.bias.data, op.bias.dtype, op.bias.Offset(tile.expert, cols[i]));
-        }
-      }
+      const TransposedStore store(p_.epilogue, tile.expert, patch);
       Sum sum = {};
 
       layout_.planes == 1 ? Multiply<1>(team, warp, scales, ring, sum)
@@ -109,13 +103,8 @@ class Block {
 
       if (teams() > 1) AddTeams(team, warp, sum);
       if (team > 0 || warp >= layout_.output_warps() || !ClusterSum().Reduce(warp, sum)) return;
-      // Last, since the tensor cores would cut every product short to line it up with a large one.
-      if (op.bias.data) {
-#pragma unroll
-        for (int i = 0; i < kTokens / 2; ++i) sum[i] += bias[i / 2 % 2];
-      }
-      if (op.acc.data) AddAcc(patch, sum);
-      StoreTransposed(sum, op.out, patch, p_.store_vectors);
+      constexpr int kAtOnce = kTokens % 128 == 0 ? kTokens / 8 : kTokens >= 64 ? 8 : 4;
+      store.Take<kAtOnce>(sum, blockIdx.z, p_.store_vectors);
     });
   }
 
@@ -129,37 +118,31 @@ class Block {
   using Scales = ScaleReader<kFormat, kSpan / kMxBlockSize>;
 
   __device__ int teams() const { return kShape.streams() ? layout_.teams : 1; }
-  __device__ int StartOfSplit(uint32_t rank) const {
-    return CeilDiv(uint32_t(p_.op.problem.k), kSpan) * rank / layout_.splits * kSpan;
-  }
-  __device__ sm90::StageBarriers& BarriersOf(int stage) const {
-    return reinterpret_cast<sm90::StageBarriers*>(shared_ + layout_.barriers_offset)[stage];
+  __device__ Ring Stages(int first = 0) const {
+    return {shared_ + layout_.barriers_offset, layout_.stages, first};
   }
   __device__ SplitSum<kTokens / 2> ClusterSum() const {
-    return {layout_.splits, rank_, shared_ + layout_.inbox_offset, BarriersOf(layout_.stages).full};
+    return {layout_.splits, p_.spans.rank(), shared_ + layout_.inbox_offset,
+            Stages()[layout_.stages].full};
   }
 
   // Awaits the previous kernel, then calls body(row tile, first column) for this block's tiles.
   template <class Body>
   __device__ void ForEachTile(Body body) const {
-    const uint32_t step = gridDim.x / layout_.splits, strips = p_.strips;
-    uint32_t index = blockIdx.x / layout_.splits;
-    uint32_t row_tile = index / strips;
-    AwaitPreviousKernel();
-    const uint32_t row_tiles = p_.op.row_tiles.count();
-    for (; row_tile < row_tiles; index += step, row_tile = index / strips) {
-      body(p_.op.row_tiles[row_tile], (index - row_tile * strips) * layout_.weight_rows);
-    }
+    if (p_.order.rows.list) AwaitPreviousKernel();
+    p_.order.ForEachTile([&](RowTile tile, int strip) {
+      AwaitPreviousKernel();
+      body(tile, strip * layout_.weight_rows);
+    });
   }
 
   __device__ void Release(int stage) const {
-    if (sm90::LaneIndex() == 0) BarriersOf(stage).empty.arrive();
+    if (sm90::LaneIndex() == 0) Stages()[stage].empty.arrive();
   }
 
   // Adds the team's share of one tile's product to `sum`.
   template <int kPlanes>
-  __device__ void Multiply(int team, int warp, Scales& scales, sm90::RingPosition& ring,
-                           Sum& sum) const {
+  __device__ void Multiply(int team, int warp, Scales& scales, Ring& ring, Sum& sum) const {
     // A streaming block has few stages to spare, so it waits to free each one at once.
     constexpr bool kDrains = kShape.streams();
     const int row = min(warp, layout_.output_warps() - 1) * sm90::kWarpRows + sm90::LaneIndex() / 4;
@@ -174,10 +157,10 @@ class Block {
       scales.Fetch(span);
 #pragma unroll
       for (int first = 0; first < kSpan; first += kDepth) {
-        const int stage = ring.stage * layout_.stage_bytes;
+        const int stage = ring.stage() * layout_.stage_bytes;
         // Another team had this stage a lap ago. Until it is done, `full` may be two phases behind.
-        if (teams() > 1) BarriersOf(ring.stage).empty.wait(ring.phase ^ 1);
-        BarriersOf(ring.stage).full.wait(ring.phase);
+        if (teams() > 1) ring.AwaitEmpty();
+        ring.AwaitFull();
 #pragma unroll
         for (int k = 0; k < kDepth; k += kBatch) {
           sm90::Fragment weights[kBatch / 16];
@@ -191,11 +174,10 @@ class Block {
         }
         if constexpr (kDrains) {
           sm90::AwaitProduct(sum);
-          Release(ring.stage);
+          Release(ring.stage());
         }
-        held = ring.stage;
-        if ((ring.stage += teams()) >= layout_.stages)
-          ring.stage -= layout_.stages, ring.phase ^= 1;
+        held = ring.stage();
+        ring.Advance(teams());
       }
     } while (span < end_k_);
     if constexpr (!kDrains) {
@@ -230,26 +212,9 @@ class Block {
     }
   }
 
-  __device__ void AddAcc(OutputPatch patch, Sum& sum) const {
-    const Matrix& acc = p_.op.acc;
-    const int first_row = patch.row + sm90::LaneIndex() % 4 * 2;
-    const int first_col = patch.col + sm90::LaneIndex() / 4;
-    WithFloatType(acc.dtype, [&]<class T>(T) {
-      const T* first = static_cast<const T*>(acc.data) + acc.Offset(first_row, first_col);
-#pragma unroll
-      for (int i = 0; i < kTokens / 2; ++i) {
-        const int row = i / 4 * 8 + i % 2, col = i / 2 % 2 * 8;
-        if (first_row + row < patch.end_row && first_col + col < patch.end_col) {
-          sum[i] += float(first[acc.Offset(row, col)]);
-        }
-      }
-    });
-  }
-
   const Params& p_;
   const Layout& layout_;
   char* shared_;
-  int rank_;
   int first_k_, end_k_;
 };
 
@@ -264,6 +229,7 @@ __global__ __launch_bounds__(kMaxThreads,
     params.b_maps.Prefetch();
     params.a_maps.Prefetch();
   }
+  const ParameterFetch fetch(params);
   const Block<kShape, kFormat> block(params, shared);
   block.InitBarriers();
   const int warp = sm90::WarpIndex(), producer = warp - params.layout.consumer_warps();
@@ -283,51 +249,43 @@ __global__ __launch_bounds__(kMaxThreads,
 template <Shape kShape, MxFormat kFormat>
 void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int kPacking = ValuesPerByte(kFormat);
-  const Problem& problem = op.problem;
-  const Layout layout(kShape, problem, schedule);
+  const Layout layout(kShape, op, schedule);
   // With few rows an expert no later tile wants the weights, and L2 is better left to the tokens.
-  const bool reads_once = problem.m / std::max(problem.experts, 1) <= 128;
+  const bool reads_once = std::min(op.m / std::max(op.experts, 1), op.max_group_rows) <= 128;
+  const TmaBox b_box{layout.weight_rows, kShape.depth(kFormat) / kPacking, true};
   const Params params{
-      .a_maps = {op.a, problem.m, problem.k, {layout.token_rows, kChunk, true}, !problem.experts},
-      .b_maps = {op.b,
-                 problem.n,
-                 problem.k / kPacking,
-                 {layout.weight_rows, kShape.depth(kFormat) / kPacking, true}},
-      .op = op,
       .layout = layout,
-      .strips = CeilDiv(problem.n, layout.weight_rows),
-      .store_vectors = TakesTransposedVectors(op.out, problem.n),
+      .spans = {CeilDiv(op.k, kShape.span(kFormat)), schedule},
+      .order = {op.row_tiles, CeilDiv(op.n, layout.weight_rows), 1, kShape.tokens},
+      .end_row = op.experts ? INT_MAX : op.m,
+      .n = op.n,
+      .k = op.k,
+      .store_vectors = TakesTransposedVectors(op),
       .weights_hint = reads_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL,
+      .b_scale = op.b_scale,
+      .epilogue = op.epilogue,
+      .a_maps = {op.a, op.m, op.k, {layout.token_rows, kChunk, true}, !op.experts},
+      .b_maps = {op.b, op.n, op.k / kPacking, b_box, true, op.epilogue.order},
   };
+  const Grid grid(schedule.blocks / schedule.parts, 1, schedule.parts);
   const int threads = 32 * layout.consumer_warps() + kShape.producer_threads();
   Launch<HopperKernel<kShape.tokens, kShape.warpgroups, kShape.blocks_per_sm, kShape.max_threads(),
-                      kFormat>>(
-      {unsigned(schedule.blocks), threads, layout.shared_bytes, layout.splits}, params, stream);
+                      kFormat>>({grid, threads, layout.shared_bytes, layout.splits}, params,
+                                stream);
 }
 
-template <Shape kShape>
+template <MxFormat kFormat, size_t... kIndex>
+void LaunchShapes(std::index_sequence<kIndex...>, const Operands& op, const Schedule& schedule,
+                  Stream stream) {
+  ((kShapes[kIndex].tokens == schedule.tile_rows
+        ? LaunchFormat<kShapes[kIndex], kFormat>(op, schedule, stream)
+        : void()),
+   ...);
+}
+
+template <MxFormat kFormat>
 void LaunchHopper(const Operands& op, const Schedule& schedule, Stream stream) {
-  switch (op.problem.format) {
-    case MxFormat::kE2M1:
-      return LaunchFormat<kShape, MxFormat::kE2M1>(op, schedule, stream);
-    case MxFormat::kE4M3:
-      return LaunchFormat<kShape, MxFormat::kE4M3>(op, schedule, stream);
-    case MxFormat::kE5M2:
-      return LaunchFormat<kShape, MxFormat::kE5M2>(op, schedule, stream);
-  }
+  LaunchShapes<kFormat>(std::make_index_sequence<std::size(kShapes)>{}, op, schedule, stream);
 }
 
-template <Shape kShape>
-Variant HopperVariant() {
-  return {
-      .name = Concat("sm90_", kShape.tokens, "x", 64 * kShape.warpgroups),
-      .refusal = HopperRefusal,
-      .schedules =
-          [](const Problem& problem, const DeviceFacts& device) {
-            return HopperSchedules(kShape, problem, device);
-          },
-      .launch = LaunchHopper<kShape>,
-  };
-}
-
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -11,12 +11,13 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/device/latency.cuh"
 #include "kernels/device/sm80/mma.cuh"
+#include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/mx_gemm/sm90/decode.cuh"
 #include "kernels/mx_gemm/sm90/narrow_shape.h"
-#include "kernels/mx_gemm/sm90/variants.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/mx_gemm/variants.h"
+#include "kernels/runtime/launch.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 namespace {
 
 constexpr int kOutputLanes = 64;  // The threads that write a row of the output.
@@ -78,7 +79,7 @@ class Warp {
   __device__ void Fetch(uint32_t k) {
     const int lane = sm90::LaneIndex();
     const uint32_t block = k / kMxBlockSize + lane % 4;
-    const int cols = block < uint32_t(op_.problem.k) / kMxBlockSize ? cols_ - lane / 4 : 0;
+    const int cols = block < uint32_t(op_.k) / kMxBlockSize ? cols_ - lane / 4 : 0;
     const char* from = b_ + 16 * block;
 #pragma unroll
     for (int i = 0; i < 2 * kSlabs; ++i, from += 8 * op_.b.first.row_stride) {
@@ -86,7 +87,7 @@ class Warp {
     }
 
     const uint32_t token_k = k + lane % 16 * 8;
-    const bool real = token_k < op_.problem.k;
+    const bool real = token_k < op_.k;
     from = a_ + (real ? 2 * token_k : 0);
     char* const to = tokens_ + TokenOffset(lane / 16, lane % 16);
 #pragma unroll
@@ -122,7 +123,7 @@ class Warp {
       any |= span.codes[i] = codes_[2 * i] | codes_[2 * i + 1] << 16;
     }
     __syncwarp();
-    if (next_k < op_.problem.k) Fetch(next_k);
+    if (next_k < op_.k) Fetch(next_k);
     __builtin_expect(CanFold(any), true) ? Multiply<true>(span) : Multiply<false>(span);
   }
 
@@ -192,7 +193,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   const NarrowLayout& layout = p.layout;
   const uint32_t row_tile = blockIdx.x / p.strips;
   const int first_col = (blockIdx.x - row_tile * p.strips) * layout.weight_rows;
-  const int cols = min(layout.weight_rows, op.problem.n - first_col);
+  const int cols = min(layout.weight_rows, op.n - first_col);
 
   // Only a dense product knows its weights before the previous kernel has ended.
   if (op.row_tiles.list) {
@@ -202,7 +203,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   const RowTile tile = op.row_tiles[row_tile];
   const int index = sm90::WarpIndex();
   if (threadIdx.x == 0) {
-    PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.problem.k / kMxBlockSize);
+    PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.k / kMxBlockSize);
   }
   if (p.early_bytes && cute::elect_one_sync()) {
     const Matrix& b = op.b.first;
@@ -222,17 +223,18 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   uint32_t k = index * kSpan;
   warp.Fetch(k);
   const int col = threadIdx.x % kOutputLanes;
-  const bool biased = op.bias.data && col < cols;
-  const uint32_t bias =
-      biased ? FetchFloat(static_cast<const char*>(op.bias.data) +
-                              op.bias.Offset(tile.expert, first_col + col) * SizeOf(op.bias.dtype),
-                          op.bias.dtype)
-             : 0;
+  const bool biased = op.epilogue.bias.data && col < cols;
+  const uint32_t bias = biased
+                            ? FetchFloat(static_cast<const char*>(op.epilogue.bias.data) +
+                                             op.epilogue.bias.Offset(tile.expert, first_col + col) *
+                                                 SizeOf(op.epilogue.bias.dtype),
+                                         op.epilogue.bias.dtype)
+                            : 0;
 #pragma unroll 1
   do {
     k += layout.warps * kSpan;
     warp.Advance(k);
-  } while (k < op.problem.k);
+  } while (k < op.k);
   warp.Publish(reinterpret_cast<float*>(own));
   __syncthreads();
 
@@ -241,15 +243,12 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   for (int row = threadIdx.x / kOutputLanes; row < tile.end_row - tile.row;
        row += layout.warps / 2) {
     const char* part = staged + sizeof(float) * (row * SumsStride(kSlabs) + col);
-    float sum = DecodeFloat(bias, op.bias.dtype);
+    float sum[] = {DecodeFloat(bias, op.epilogue.bias.dtype)};
 #pragma unroll 4
     for (int i = 0; i < layout.warps; ++i, part += layout.warp_bytes) {
-      sum += *reinterpret_cast<const float*>(part);
+      sum[0] += *reinterpret_cast<const float*>(part);
     }
-    if (op.acc.data) {
-      sum += LoadFloat(op.acc.data, op.acc.dtype, op.acc.Offset(tile.row + row, first_col + col));
-    }
-    StoreFloat(op.out.data, op.out.dtype, op.out.Offset(tile.row + row, first_col + col), sum);
+    Finish<DownColumn>(op.epilogue, 0, {tile.row + row, first_col + col, 1, 1}, sum);
   }
 }
 
@@ -260,37 +259,25 @@ uint32_t EarlyBytes(const Problem& problem) {
 }
 
 template <int kTokens, int kRows>
-Variant NarrowVariant() {
-  return {
-      .name = Concat("sm90_", kTokens, "x", kRows),
-      .refusal = NarrowRefusal,
-      .schedules =
-          [](const Problem& problem, const DeviceFacts& device) {
-            return NarrowSchedules({kTokens, kRows}, problem, device);
-          },
-      .launch =
-          [](const Operands& op, const Schedule& schedule, Stream stream) {
-            const NarrowLayout layout({kTokens, kRows}, op.problem, schedule);
-            const uint32_t strips = CeilDiv(op.problem.n, layout.weight_rows);
-            const Params params{op, layout, strips, EarlyBytes(op.problem)};
-            Launch<NarrowKernel<kTokens, kRows / 16>>(
-                {unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()}, params,
-                stream);
-          },
+void Add(Table& table) {
+  const auto launch = [](const Operands& op, const Schedule& schedule, Stream stream) {
+    const NarrowLayout layout({kTokens, kRows}, op, schedule);
+    const Params params{op, layout, uint32_t(CeilDiv(op.n, layout.weight_rows)), EarlyBytes(op)};
+    Launch<NarrowKernel<kTokens, kRows / 16>>(
+        {unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()}, params, stream);
   };
+  table.push_back(NarrowVariant({kTokens, kRows}, launch));
 }
 
 }  // namespace
 
-void AddNarrowVariants(std::vector<Variant>& table) {
-  table.insert(table.end(), {
-                                NarrowVariant<16, 32>(),
+void AddNarrowVariants(Table& table) {
+  Add<16, 32>(table);
 #ifndef WARPKILN_FAST_BUILD
-                                NarrowVariant<8, 32>(),
-                                NarrowVariant<8, 48>(),
-                                NarrowVariant<16, 48>(),
+  Add<8, 32>(table);
+  Add<8, 48>(table);
+  Add<16, 48>(table);
 #endif
-                            });
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -1,10 +1,11 @@
-// The schedules of the narrow kernel, and a model of their time, fitted to an H100.
+// The schedules of the narrow kernel, and what each would cost.
 #include <set>
 
+#include "kernels/common/fail.h"
 #include "kernels/mx_gemm/sm90/cost.h"
 #include "kernels/mx_gemm/sm90/narrow_shape.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 namespace {
 
 // The blocks that fit on an SM. Only the smallest shapes take under 128 registers a thread.
@@ -15,51 +16,51 @@ int Room(NarrowShape shape, const NarrowLayout& layout, const DeviceFacts& devic
   return room;
 }
 
-float CostUs(NarrowShape shape, const Problem& problem, const DeviceFacts& device,
-             const Schedule& s) {
+double CostUs(NarrowShape shape, const Problem& problem, const DeviceFacts& device,
+              const Schedule& s, const Fitted& fitted) {
+  const auto& fit = fitted.mx_narrow;
   const Occupancy occupancy(problem, shape.tokens);
-  const float tiles = std::ceil(occupancy.row_tiles) * CeilDiv(problem.n, s.weight_rows);
-  const float tokens = std::min<float>(shape.tokens, problem.m / occupancy.row_tiles);
-  const int room = Room(shape, NarrowLayout(shape, problem, s), device);
+  const double tiles = std::ceil(occupancy.row_tiles) * CeilDiv(problem.n, s.weight_rows);
+  const double tokens = std::min<double>(shape.tokens, problem.m / occupancy.row_tiles);
   // The busiest SM decides. Where group sizes are unknown, so is its share.
-  const float mean = tiles / device.sm_count;
-  float per_sm = problem.experts ? std::max(1.f, mean + 0.5f) : std::ceil(mean);
-  if (per_sm <= room) per_sm += 0.14f * (std::max(1.f, mean) - per_sm);
-  const float resident = std::min<float>(per_sm, room);
-  const float waves = std::lerp(per_sm / resident, std::ceil(per_sm / resident), 0.265f);
+  const double mean = tiles / device.sm_count;
+  double per_sm = problem.experts ? std::max(1.0, mean + 0.5) : std::ceil(mean);
+  if (per_sm <= s.room) per_sm = std::lerp(per_sm, std::max(1.0, mean), fit.to_mean);
+  const double resident = std::min<double>(per_sm, s.room);
+  const double waves = std::lerp(per_sm / resident, std::ceil(per_sm / resident), fit.whole_waves);
 
   // A warp waits for each span, and multiplies it in turn with the others on its scheduler.
   const int spans = CeilDiv(problem.k, NarrowLayout::kSpan), slabs = shape.rows / 16;
-  const float span_us = slabs * (0.0552f + 0.0225f * shape.tokens / 8);
-  const float rivals = std::min(s.teams, spans) * resident / 4;
-  const float compute_us =
-      waves * CeilDiv(spans, s.teams) * (0.0992f + span_us * (2.54f + 0.915f * rivals));
+  const double span_us = slabs * (fit.span + fit.span_tokens * shape.tokens / 8);
+  const double rivals = std::min(s.teams, spans) * resident / 4;
+  const double compute_us =
+      waves * CeilDiv(spans, s.teams) * (fit.wait + span_us * (fit.alone + rivals));
   // Fewer warps read shorter runs of each row.
-  const float memory_us = DramUs(WeightBytes(problem, occupancy.experts * problem.n), device) *
-                          0.794f * (1 + 1.16f / s.teams);
+  const double memory_us = DramUs(WeightBytes(problem, occupancy.experts * problem.n), device) *
+                           (fit.dram + fit.dram_runs / s.teams);
   // Every block reads all of its tokens.
-  const float token_mb = tiles * tokens * problem.k * 2 / 1e6f;
-  const float l2_us = (tiles * WeightBytes(problem, s.weight_rows) / 1e6f + token_mb) / 18;
+  const double token_mb = tiles * tokens * problem.k * 2 / 1e6;
+  const double l2_us = (tiles * WeightBytes(problem, s.weight_rows) / 1e6 + token_mb) * fit.l2;
 
-  const float tile_us = 1.08f + resident * (0.0288f * tokens + 0.0192f * s.teams * slabs);
-  float launch_us = 0.202f + (problem.experts ? 1.22f : 0);
-  if (mean <= 1 && s.teams > 8) launch_us += 0.0872f;  // No room for the next kernel to start.
-  return launch_us + Overlapped({compute_us, memory_us, l2_us}) + waves * tile_us +
-         0.0138f * token_mb;
+  const double tile_us =
+      fit.tile + resident * (fit.tile_tokens * tokens + fit.tile_warps * s.teams * slabs);
+  double launch_us = fit.start + (problem.experts ? fit.groups : 0);
+  if (mean <= 1 && s.teams > 8) launch_us += fit.no_room;  // For the next kernel to start.
+  return launch_us + Overlapped({compute_us, memory_us, l2_us}, fit.overlap) + waves * tile_us +
+         fit.token_bytes * token_mb;
 }
 
-}  // namespace
-
-const char* NarrowRefusal(const Problem& problem, const DeviceFacts& device) {
+const char* Refusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = HopperRefusal(problem, device)) return reason;
-  if (problem.format != MxFormat::kE2M1) return "it takes only e2m1 weights";
-  if (problem.a_is_float16) return "it takes no float16 a";
+  if (problem.b_format.mx() != MxFormat::kE2M1) return "it takes only e2m1 weights";
+  if (problem.planes() > 1) return "it takes no float16 a";
+  if (problem.batch_invariant) return "its bits differ from those of the kernel for large M";
   const int64_t tiles = int64_t{problem.max_row_tiles(8)} * CeilDiv(problem.n, 32);
   return tiles > kMaxExtent / 2 ? "it has too many tiles" : nullptr;
 }
 
-std::vector<Schedule> NarrowSchedules(NarrowShape shape, const Problem& problem,
-                                      const DeviceFacts& device) {
+std::vector<Schedule> Schedules(NarrowShape shape, const Problem& problem,
+                                const DeviceFacts& device) {
   const int row_tiles = std::ceil(Occupancy(problem, shape.tokens).row_tiles);
   std::set<int> widths = {shape.rows};
   for (const int resident : {1, 2}) {
@@ -70,13 +71,20 @@ std::vector<Schedule> NarrowSchedules(NarrowShape shape, const Problem& problem,
   for (const int width : widths) {
     for (const int warps : {2, 4, 6, 8, 12, 16}) {
       if (warps > 2 && warps >= 2 * CeilDiv(problem.k, NarrowLayout::kSpan)) break;
-      Schedule s{.tile_rows = shape.tokens, .weight_rows = width, .teams = warps, .stages = 1};
+      Schedule s{.stages = 1, .tile_rows = shape.tokens, .weight_rows = width, .teams = warps};
       s.blocks = problem.max_row_tiles(shape.tokens) * CeilDiv(problem.n, width);
-      s.cost_us = CostUs(shape, problem, device, s);
+      s.room = Room(shape, NarrowLayout(shape, problem, s), device);
       schedules.push_back(s);
     }
   }
   return schedules;
 }
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace
+
+Variant NarrowVariant(NarrowShape shape, LaunchFunction launch) {
+  return FittedVariant(Concat("sm90_", shape.tokens, "x", shape.rows), Refusal,
+                       std::bind_front(Schedules, shape), std::bind_front(CostUs, shape), launch);
+}
+
+}  // namespace warpkiln::matmul::mx

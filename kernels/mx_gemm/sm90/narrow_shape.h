@@ -3,7 +3,7 @@
 
 #include "kernels/mx_gemm/sm90/shape.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 struct NarrowShape {
   int tokens, rows;  // The most of a and of b in a tile.
@@ -28,8 +28,6 @@ struct NarrowLayout {
   constexpr int shared_bytes() const { return warps * warp_bytes; }
 };
 
-const char* NarrowRefusal(const Problem& problem, const DeviceFacts& device);
-std::vector<Schedule> NarrowSchedules(NarrowShape shape, const Problem& problem,
-                                      const DeviceFacts& device);
+Variant NarrowVariant(NarrowShape shape, LaunchFunction launch);
 
-}  // namespace warpkiln::mx_gemm
+}  // namespace warpkiln::matmul::mx

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "kernels/mx_gemm/variant.h"
+#include "kernels/mx_gemm/variants.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
 // The values of K in one swizzled row of activations.
 inline constexpr int kChunk = 64;
@@ -58,10 +58,11 @@ struct Layout {
         planes(problem.planes()),
         token_rows(std::min(problem.max_group_rows, shape.tokens)),
         team_warps(CeilDiv(weight_rows, 64) * 4),
-        weights_offset(planes * shape.tokens * shape.depth(problem.format) * 2),
-        stage_bytes(RoundUp(weights_offset + output_warps() * 16 * shape.depth(problem.format) /
-                                                 ValuesPerByte(problem.format),
-                            1024)),
+        weights_offset(planes * shape.tokens * shape.depth(problem.b_format.mx()) * 2),
+        stage_bytes(
+            RoundUp(weights_offset + output_warps() * 16 * shape.depth(problem.b_format.mx()) /
+                                         ValuesPerByte(problem.b_format.mx()),
+                    1024)),
         inbox_offset(stages * stage_bytes),
         barriers_offset(inbox_offset +
                         CeilDiv(output_warps(), splits) * (splits - 1) * 16 * shape.tokens * 4),
@@ -71,8 +72,23 @@ struct Layout {
   constexpr int consumer_warps() const { return teams * team_warps; }
 };
 
-const char* HopperRefusal(const Problem& problem, const DeviceFacts& device);
-std::vector<Schedule> HopperSchedules(Shape shape, const Problem& problem,
-                                      const DeviceFacts& device);
+inline constexpr Shape kShapes[] = {
+    {16, 4, 2},
+    {128, 3, 1},
+#ifndef WARPKILN_FAST_BUILD
+    {8, 4, 2},
+    {32, 4, 1},
+    {64, 3, 1},
+    // Experts tend to have a multiple of 128 rows on average, and so half of them have a few more.
+    {144, 3, 1},
+    {256, 2, 1},
+#endif
+};
 
-}  // namespace warpkiln::mx_gemm
+Variant HopperVariant(Shape shape, LaunchFunction launch);
+
+// Takes the shape that has the schedule's tokens. Each format is compiled by itself.
+template <MxFormat kFormat>
+void LaunchHopper(const Operands& op, const Schedule& schedule, Stream stream);
+
+}  // namespace warpkiln::matmul::mx

@@ -1,23 +1,20 @@
-#include "kernels/mx_gemm/sm90/kernel.cuh"
-#include "kernels/mx_gemm/sm90/variants.h"
+#include "kernels/mx_gemm/sm90/shape.h"
 
-namespace warpkiln::mx_gemm {
+namespace warpkiln::matmul::mx {
 
-void AddHopperVariants(std::vector<Variant>& table) {
-  AddNarrowVariants(table);
-  table.insert(table.end(), {
-                                HopperVariant<Shape{16, 4, 2}>(),
-                                HopperVariant<Shape{128, 3, 1}>(),
-#ifndef WARPKILN_FAST_BUILD
-                                HopperVariant<Shape{8, 4, 2}>(),
-                                HopperVariant<Shape{32, 4, 1}>(),
-                                HopperVariant<Shape{64, 3, 1}>(),
-                                // Experts tend to have a multiple of 128 rows on average, and so
-                                // half of them have a few more.
-                                HopperVariant<Shape{144, 3, 1}>(),
-                                HopperVariant<Shape{256, 2, 1}>(),
-#endif
-                            });
+static void LaunchAnyFormat(const Operands& op, const Schedule& schedule, Stream stream) {
+  switch (op.b_format.mx()) {
+    case MxFormat::kE2M1:
+      return LaunchHopper<MxFormat::kE2M1>(op, schedule, stream);
+    case MxFormat::kE4M3:
+      return LaunchHopper<MxFormat::kE4M3>(op, schedule, stream);
+    case MxFormat::kE5M2:
+      return LaunchHopper<MxFormat::kE5M2>(op, schedule, stream);
+  }
 }
 
-}  // namespace warpkiln::mx_gemm
+void AddHopperVariants(Table& table) {
+  for (const Shape shape : kShapes) table.push_back(HopperVariant(shape, LaunchAnyFormat));
+}
+
+}  // namespace warpkiln::matmul::mx

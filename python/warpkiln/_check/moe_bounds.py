@@ -13,7 +13,7 @@ from torch import Tensor
 import warpkiln as wk
 from warpkiln import reference
 from warpkiln._check import bounds
-from warpkiln.reference._moe import activate
+from warpkiln.reference._product import activate
 
 _ACTIVATION_ERROR = 2**-16  # Relative, of float32 arithmetic with an approximate exponential.
 _SUM_ERROR = 2**-20  # Relative, of a weighted sum in float32 over a token's experts.

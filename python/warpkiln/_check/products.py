@@ -8,7 +8,7 @@ from torch import Tensor
 
 from warpkiln import _C, reference
 from warpkiln._check import bounds
-from warpkiln._check.description import Call, Verifier
+from warpkiln._check.description import Call, Verifier, by_position
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
 from warpkiln.reference._groups import group_rows
 from warpkiln.reference._mx import format_of
@@ -105,9 +105,9 @@ def fp8_operands(draw: Draw, rows: Shape, n: int, k: int, experts: Shape = ()) -
 
 
 def fp8_plans(call: Call, facts: _C.DeviceFacts) -> list[tuple[str, float]]:
-    names = ("a", "b", "a_scale", "b_scale", "bias", "out", "batch_invariant", "offsets", "counts")
-    arguments: list[Any] = [call.get(name) for name in names]
-    return _C.fp8_gemm_plans(facts, *arguments)
+    if call["b"].dim() == 2:
+        return _C.fp8_gemm_plans(facts, *by_position("fp8_gemm", call))
+    return _C.fp8_grouped_gemm_plans(facts, *by_position("fp8_grouped_gemm", call))
 
 
 def _magnitudes(call: Call, name: str) -> Tensor:

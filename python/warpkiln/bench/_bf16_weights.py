@@ -10,11 +10,9 @@ from torch import Tensor
 import warpkiln as wk
 from warpkiln import _C
 from warpkiln._usage import UsageError
-from warpkiln.bench._fp8_gemm import _DEEPSEEK_V3, _QWEN3_8B
-from warpkiln.bench._mx_gemm import _GPT_OSS
+from warpkiln.bench import _models
 from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
 
-_WEIGHTS = [*_DEEPSEEK_V3, *_QWEN3_8B, (1536, 2048), (2048, 768), *_GPT_OSS]
 _DECODE = 16  # The largest M that counts as decoding.
 
 
@@ -33,7 +31,7 @@ def _fp8(x: Tensor, weight: Tensor, out: Tensor) -> _Product:
         wk.dequantize_fp8(b, b_scale, (128, 128)),
         (b, b_scale),
         lambda b, scale, kernel: wk.fp8_gemm(a, b, a_scale, scale, out=out, kernel=kernel),
-        _C.fp8_gemm_plans(_device(), a, b, a_scale, b_scale, None, out, False, None, None),
+        _C.fp8_gemm_plans(_device(), a, b, a_scale, b_scale, None, out),
     )
 
 
@@ -94,7 +92,10 @@ def _trial(make: Callable[[Tensor, Tensor, Tensor], _Product], m: int, n: int, k
 
 
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
-    sizes = sorted(shapes) or [(m, n, k) for m in (1, _DECODE, 4096) for n, k in _WEIGHTS]
+    sizes = sorted(shapes) or [
+        *_models.sizes((1, _DECODE, 4), every=2),
+        *_models.sizes((4096,), every=4),
+    ]
     return [
         Case(
             f"{name}, M {f'<= {_DECODE}' if m <= _DECODE else f'= {m}'}",

@@ -12,6 +12,7 @@ from warpkiln.bench import (
     _causal_conv1d,
     _fp8_gemm,
     _fp8_grouped_gemm,
+    _gated,
     _gemm,
     _model,
     _mx_gemm,
@@ -25,6 +26,7 @@ from warpkiln.bench._timing import measure
 SUITES = {
     "fp8_gemm": _fp8_gemm.SUITE,
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
+    "gated": _gated.SUITE,
     "gemm": _gemm.SUITE,
     "mx_gemm": _mx_gemm.SUITE,
     "bf16_weights": _bf16_weights.SUITE,

@@ -9,28 +9,24 @@ from torch import Tensor
 
 import warpkiln as wk
 from warpkiln import _C
+from warpkiln.bench import _models
 from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
 
-_DEEPSEEK_V3 = [
-    (2112, 7168),
-    (576, 7168),
-    (24576, 1536),
-    (32768, 512),
-    (7168, 16384),
-    (4096, 7168),
-    (7168, 2048),
-]
-_QWEN3_8B = [(6144, 4096), (4096, 4096), (24576, 4096), (4096, 12288)]
 _DECODE = 64  # The largest M that counts as decoding.
 
 
-class _Contestants:
+class Contestants:
     def __init__(self, m: int, n: int, k: int) -> None:
         self.x = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
         self.a, self.a_scale = wk.quantize_fp8(self.x)
         weight = torch.randn(n, k, device="cuda", dtype=torch.bfloat16)
         self.b, self.b_scale = wk.quantize_fp8(weight, (128, 128))
         self.out = torch.empty(m, n, device="cuda", dtype=torch.bfloat16)
+
+    def expected(self) -> Tensor:
+        a = wk.reference.dequantize_fp8(self.a, self.a_scale)
+        b = wk.reference.dequantize_fp8(self.b, self.b_scale, (128, 128))
+        return (a @ b.T).float()
 
     def ours(self, from_bf16: bool, **options: Any) -> Call:
         a, a_scale = (self.x, None) if from_bf16 else (self.a, self.a_scale)
@@ -80,7 +76,7 @@ class _Contestants:
 
 
 def _trial(m: int, n: int, k: int, from_bf16: bool) -> Trial:
-    field = _Contestants(m, n, k)
+    field = Contestants(m, n, k)
     helped = " + our quantiser" if from_bf16 else ""
     contestants: dict[str, Callable[[], Call]] = {
         OURS: partial(field.ours, from_bf16),
@@ -92,11 +88,9 @@ def _trial(m: int, n: int, k: int, from_bf16: bool) -> Trial:
         # It always quantises, and still wins some cases against FP8 activations.
         "flashinfer decode": partial(field.flashinfer, True, "specialized"),
     }
-    a = wk.reference.dequantize_fp8(field.a, field.a_scale)
-    b = wk.reference.dequantize_fp8(field.b, field.b_scale, (128, 128))
     return Trial(
         ring=[field.b.clone() for _ in range(ring_length(n * k))],
-        expected=(a @ b.T).float(),
+        expected=field.expected(),
         contestants=contestants,
         bytes=n * k + m * k * (2 if from_bf16 else 1) + 2 * m * n,
         flops=2 * m * n * k,
@@ -104,19 +98,22 @@ def _trial(m: int, n: int, k: int, from_bf16: bool) -> Trial:
 
 
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
-    shapes = shapes or [
-        (m, n, k) for m in (1, 16, 64, 128, 512, 4096) for n, k in _DEEPSEEK_V3 + _QWEN3_8B
+    sizes = sorted(shapes) or [
+        *_models.sizes(_models.DECODE_ROWS),
+        *_models.sizes(_models.MIDDLE_ROWS, every=2),
+        *_models.sizes(_models.PREFILL_ROWS, every=2),
     ]
     groups = [
-        (f"M <= {_DECODE}, FP8 activations", True, False),
-        (f"M <= {_DECODE}, bf16 activations", True, True),
-        (f"M > {_DECODE}, FP8 activations", False, False),
+        (f"M <= {_DECODE}, FP8 activations", range(_DECODE + 1), False),
+        (f"M <= {_DECODE}, bf16 activations", range(_DECODE + 1), True),
+        (f"{_DECODE} < M <= 512, FP8 activations", range(_DECODE + 1, 513), False),
+        ("M > 512, FP8 activations", range(513, 1 << 31), False),
     ]
     return [
         Case(group, f"{m}x{n}x{k}", partial(_trial, m, n, k, from_bf16))
-        for group, decode, from_bf16 in groups
-        for m, n, k in shapes
-        if (m <= _DECODE) == decode
+        for group, rows, from_bf16 in groups
+        for m, n, k in sizes
+        if m in rows
     ]
 
 

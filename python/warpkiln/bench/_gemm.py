@@ -8,12 +8,9 @@ import torch
 from torch import Tensor
 
 import warpkiln as wk
-from warpkiln.bench._fp8_gemm import _DEEPSEEK_V3, _QWEN3_8B
-from warpkiln.bench._mx_gemm import _GPT_OSS
+from warpkiln.bench import _models
 from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
 
-_QWEN3_30B = [(1536, 2048), (2048, 768)]
-_WEIGHTS = _DEEPSEEK_V3 + _QWEN3_8B + _QWEN3_30B + _GPT_OSS
 _DECODE = 16  # The largest M that counts as decoding.
 
 
@@ -47,10 +44,14 @@ def _trial(m: int, n: int, k: int, trans_b: bool) -> Trial:
 
 
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
-    sizes = sorted(shapes) or [(m, n, k) for m in (1, 16, 128, 512, 4096) for n, k in _WEIGHTS]
+    sizes = sorted(shapes) or [
+        *_models.sizes(_models.FEW_ROWS, every=2),
+        *_models.sizes(_models.MIDDLE_ROWS, every=2),
+        *_models.sizes(_models.PREFILL_ROWS, every=4),
+    ]
     return [
         Case(
-            f"M {f'<= {_DECODE}' if m <= _DECODE else f'= {m}'}, b is {layout}",
+            f"M {f'<= {_DECODE}' if m <= _DECODE else f'> {_DECODE}'}, b is {layout}",
             f"{m}x{n}x{k}",
             partial(_trial, m, n, k, trans_b),
         )

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 import warpkiln as wk
+from warpkiln.bench import _models
 from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
 
-_DENSE = [(4096, 7168), (7168, 2048), (8192, 8192), (5760, 2880), (2880, 2880)]
 _GPT_OSS = [(5760, 2880), (2880, 2880)]
 _EXPERTS, _TOP_K = 32, 4  # gpt-oss-20b.
 _DECODE = 16  # The largest M that counts as decoding.
@@ -98,9 +98,12 @@ def _trial(m: int, n: int, k: int, experts: int = 0) -> Trial:
 
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
     def group(m: int) -> str:
-        return f"M <= {_DECODE}" if m <= _DECODE else f"M = {m}"
+        return f"M <= {_DECODE}" if m <= _DECODE else f"M > {_DECODE}"
 
-    dense = sorted(shapes) or [(m, n, k) for m in (1, 16, 128, 4096) for n, k in _DENSE]
+    dense = sorted(shapes) or [
+        *_models.sizes(_models.FEW_ROWS, every=2),
+        *_models.sizes((32, 64, 128, 256, 512, 2048, 4096), every=2),
+    ]
     cases = [Case(group(m), f"{m}x{n}x{k}", partial(_trial, m, n, k)) for m, n, k in dense]
     return cases + [
         Case("gpt-oss-20b's experts", f"{m}x{n}x{k}", partial(_trial, m, n, k, _EXPERTS))

@@ -1,79 +1,88 @@
-"""How far a planner's choice is from our best schedule, on seeded random shapes.
+"""Times a product's schedules on seeded random shapes, and says how good the planner's choice is.
 
-`python -m warpkiln.bench._planner OP` prints a line of JSON for each shape, with each schedule's
-cost and time, from which the cost models can be fitted; then the mean loss, and the variants'
-wins.
+`python -m warpkiln.bench._planner OP` prints a line of JSON for each shape, which is what tools/fit
+fits the cost models to. The planner's loss and each variant's wins go to stderr.
 """
 
 import argparse
 import json
 import random
 import statistics
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import warpkiln as wk
 from warpkiln import _C
+from warpkiln._check.description import Call, by_position
+from warpkiln.bench._models import WEIGHTS
 from warpkiln.bench._suite import ring_length
 from warpkiln.bench._timing import Replay
 
-_AWKWARD_M = (3, 33, 100, 257, 1000)
-_RIVALS = 1.6  # Schedules whose cost is more than this times the cheapest are not timed.
+OPS = ("fp8_gemm", "mx_gemm", "gemm")
+_RIVALS = 1.5  # Schedules whose cost is more than this times the cheapest are not timed.
+_CHEAPEST, _OTHERS = 14, 12
 _FINALISTS = 3
 
 
-@dataclass(frozen=True)
-class Product:
-    costs: dict[str, float]  # By each schedule's label.
-    ring: Sequence[Any]
-    call: Callable[..., Tensor]  # Takes an item of the ring, and `kernel`.
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    experts: int = 0
+    from_bf16: bool = False  # Of fp8_gemm.
+    b_is_kn: bool = False  # Of gemm.
 
 
-def _fp8_gemm(x: Tensor, weight: Tensor, out: Tensor, from_bf16: bool) -> Product:
-    a, a_scale = (x, None) if from_bf16 else wk.quantize_fp8(x)
-    b, b_scale = wk.quantize_fp8(weight, (128, 128))
-    facts = _C.device_facts(x.device.index)
-    return Product(
-        dict(_C.fp8_gemm_plans(facts, a, b, a_scale, b_scale, None, out, False, None, None)),
-        [b.clone() for _ in range(ring_length(b.nbytes))],
-        lambda b, kernel: wk.fp8_gemm(a, b, a_scale, b_scale, out=out, kernel=kernel),
-    )
-
-
-def _mx_gemm(x: Tensor, weight: Tensor, out: Tensor, _: bool) -> Product:
-    b, scale = wk.quantize_mx(weight, "e2m1")
-    facts, absent = _C.device_facts(x.device.index), [None] * 4
-    return Product(
-        dict(_C.mx_gemm_plans(facts, x, b, None, scale, None, "e2m1", *absent, out, None)),
-        [wk.pack_mx(b.clone(), scale.clone(), "e2m1") for _ in range(ring_length(b.nbytes))],
-        lambda b, kernel: wk.mx_gemm(x, b, None, None, out=out, kernel=kernel),
-    )
-
-
-def _gemm(x: Tensor, weight: Tensor, out: Tensor, _: bool) -> Product:
-    return Product(
-        dict(_C.gemm_plans(_C.device_facts(x.device.index), x, weight, True, None, out)),
-        [weight.clone() for _ in range(ring_length(weight.nbytes))],
-        lambda b, kernel: wk.gemm(x, b, trans_b=True, out=out, kernel=kernel),
-    )
-
-
-OPS = {"fp8_gemm": _fp8_gemm, "mx_gemm": _mx_gemm, "gemm": _gemm}
-
-
-def shapes(seed: int, count: int) -> Iterator[tuple[int, int, int, bool]]:
-    """M, N, K, and whether `fp8_gemm` starts from bfloat16 activations."""
+def shapes(op: str, seed: int) -> Iterator[Shape]:
+    """None has the weights of a model that the benchmarks time."""
     rng = random.Random(seed)
-    for _ in range(count):
-        m = rng.choice([*_AWKWARD_M, int(2 ** rng.uniform(0, 12)), int(2 ** rng.uniform(4, 11))])
-        n, k = int(2 ** rng.uniform(9, 14.6)), int(2 ** rng.uniform(9, 13.8))
-        yield m, n // 64 * 64, k // 128 * 128, m <= 64 and rng.random() < 0.4
+    while True:
+        m = int(2 ** rng.uniform(*rng.choice([(0, 4.1), (0, 6), (4, 6.1), (6, 9.1), (9, 12.7)])))
+        m = -(-m // 64) * 64 if m > 40 and rng.random() < 0.6 else m
+        n = int(2 ** rng.triangular(9, 15.8, 12.6)) // 64 * 64
+        n = n // 256 * 256 if rng.random() < 0.7 else n
+        k = int(2 ** rng.triangular(9, 14.9, 12.2)) // 128 * 128
+        if (n, k) in WEIGHTS or n * k > 2**28 or m * n * k > 2**39:
+            continue
+        if op != "gemm" and n * k < 2**24 and rng.random() < 0.2:
+            experts = rng.choice([8, 32, 64])
+            yield Shape(int(experts * 2 ** rng.uniform(-2, 9)), n, k, experts)
+        else:
+            from_bf16 = op == "fp8_gemm" and m <= 64 and rng.random() < 0.5
+            yield Shape(m, n, k, 0, from_bf16, op == "gemm" and rng.random() < 0.3)
+
+
+def _call(op: str, shape: Shape) -> tuple[str, Call]:
+    new = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
+    x, weight = new(shape.m, shape.k), new(*[shape.experts][: shape.experts], shape.n, shape.k)
+    call: Call = {"a": x, "out": x.new_empty(shape.m, shape.n)}
+    if shape.experts:
+        routed = torch.randint(shape.experts, (shape.m,), device="cuda")
+        call["offsets"] = routed.bincount(minlength=shape.experts).cumsum(0).int()
+    if op == "gemm":
+        b = weight.view(shape.k, shape.n) if shape.b_is_kn else weight
+        return op, call | {"b": b, "trans_b": not shape.b_is_kn}
+    if op == "mx_gemm":
+        b, scale = wk.quantize_mx(weight, "e2m1")
+        return op, call | {"b": b, "a_scale": None, "b_scale": scale, "b_format": "e2m1"}
+    call["a"], call["a_scale"] = (x, None) if shape.from_bf16 else wk.quantize_fp8(x)
+    call["b"], call["b_scale"] = wk.quantize_fp8(weight, (128, 128))
+    return "fp8_grouped_gemm" if shape.experts else op, call
+
+
+def _rivals(costs: dict[str, float]) -> list[str]:
+    """The cheapest few, the cheapest of each variant, and some others, for a model can be wrong."""
+    limit = _RIVALS * min(costs.values())
+    ranked = [label for label in sorted(costs, key=costs.__getitem__) if costs[label] <= limit]
+    of_each = {label.partition(":")[0]: label for label in reversed(ranked)}
+    others = random.sample(ranked, min(len(ranked), _OTHERS))
+    return list(dict.fromkeys([*ranked[:_CHEAPEST], *of_each.values(), *others]))
 
 
 def _race(replays: dict[str, Replay], labels: Iterable[str], rounds: int) -> dict[str, float]:
@@ -84,22 +93,28 @@ def _race(replays: dict[str, Replay], labels: Iterable[str], rounds: int) -> dic
     return {label: round(statistics.median(values), 3) for label, values in times.items()}
 
 
-def sweep(product: Product) -> dict[str, Any]:
-    """The cost and the time of each schedule that is worth timing, and the planner's loss."""
-    choice = min(product.costs, key=product.costs.__getitem__)
-    costs = {k: us for k, us in product.costs.items() if us <= _RIVALS * product.costs[choice]}
-    replays = {k: Replay(partial(product.call, kernel=k), product.ring, min_calls=2) for k in costs}
-    us = _race(replays, costs, 2)
+def sweep(op: str, shape: Shape) -> dict[str, Any]:
+    """The time of each schedule that is worth timing, and the planner's loss."""
+    name, call = _call(op, shape)
+    arguments = by_position(name, call, batch_invariant=False)
+    labels = _rivals(dict(getattr(_C, f"{name}_plans")(_C.device_facts(0), *arguments)))
+    weights = {key: call[key] for key in (("b", "b_scale") if op == "mx_gemm" else ("b",))}
+    ring = [
+        call | {key: tensor.clone() for key, tensor in weights.items()}
+        for _ in range(ring_length(call["b"].nbytes))
+    ]
+
+    def run(label: str, item: Call) -> Tensor:
+        result: Tensor = getattr(wk, name)(**item, kernel=label)
+        return result
+
+    replays = {label: Replay(partial(run, label), ring, min_calls=4) for label in labels}
+    us = _race(replays, labels, 2)
     # The least of many noisy times is too low, so the first few meet the choice again.
-    final = _race(replays, [choice, *sorted(us, key=us.__getitem__)[:_FINALISTS]], 5)
+    final = _race(replays, [labels[0], *sorted(us, key=us.__getitem__)[:_FINALISTS]], 3)
     best = min(final, key=final.__getitem__)
-    return {"cost": costs, "us": us | final, "best": best, "loss": final[choice] / final[best] - 1}
-
-
-def sweep_shape(op: str, m: int, n: int, k: int, from_bf16: bool) -> dict[str, Any]:
-    x, weight = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
-    found = sweep(OPS[op](x, weight, x.new_empty(m, n), from_bf16))
-    return {"m": m, "n": n, "k": k, "from_bf16": from_bf16, **found}
+    loss = round(final[labels[0]] / final[best] - 1, 4)
+    return {"op": op, **shape._asdict(), "us": us | final, "best": best, "loss": loss}
 
 
 def main() -> None:
@@ -109,12 +124,15 @@ def main() -> None:
     parser.add_argument("--shapes", type=int, default=200)
     arguments = parser.parse_args()
     results = []
-    for shape in shapes(arguments.seed, arguments.shapes):
-        results.append(sweep_shape(arguments.op, *shape))
-        print(json.dumps(results[-1]))
+    for _, shape in zip(
+        range(arguments.shapes), shapes(arguments.op, arguments.seed), strict=False
+    ):
+        results.append(sweep(arguments.op, shape))
+        print(json.dumps(results[-1]), flush=True)
     losses = [result["loss"] for result in results]
-    print(f"mean loss {statistics.mean(losses):.1%}, worst {max(losses):.1%}")
-    print("wins:", dict(Counter(result["best"].partition(":")[0] for result in results)))
+    print(f"mean loss {statistics.mean(losses):.1%}, worst {max(losses):.1%}", file=sys.stderr)
+    wins = Counter(result["best"].partition(":")[0] for result in results)
+    print("wins:", dict(wins), file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -4,62 +4,19 @@ import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln.ops._dispatch import define_op
-from warpkiln.ops._product import product_output
+from warpkiln.ops._product import define_product, product_output
 
-
-def _on_cpu(
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor | None,
-    b_scale: Tensor | None,
-    bias: Tensor | None,
-    out: Tensor,
-    batch_invariant: bool,
-    kernel: str | None,
-    offsets: Tensor | None = None,
-    counts: Tensor | None = None,
-) -> None:
-    if b.dim() == 2:
-        out.copy_(
-            reference.fp8_gemm(
-                a,
-                b,
-                a_scale,
-                b_scale,
-                bias=bias,
-                out_dtype=out.dtype,
-                batch_invariant=batch_invariant,
-            )
-        )
-    else:
-        assert b_scale is not None
-        reference.fp8_grouped_gemm(
-            a,
-            b,
-            a_scale,
-            b_scale,
-            offsets=offsets,
-            counts=counts,
-            bias=bias,
-            out=out,
-            batch_invariant=batch_invariant,
-        )
-
-
-_ARGUMENTS = (
+_FIRST = (
     "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, Tensor? bias, Tensor(a!) out,"
     " bool batch_invariant, str? kernel"
 )
-_dense = define_op(
-    f"fp8_gemm({_ARGUMENTS}, bool constant_weights=False) -> ()",
-    _C.fp8_gemm,
-    lambda *args: _on_cpu(*args[:-1]),
-)
-_grouped = define_op(
-    f"fp8_grouped_gemm({_ARGUMENTS}, Tensor? offsets, Tensor? counts) -> ()",
+_LAST = "bool constant_weights=False, str? activation=None, Tensor? acc=None"
+_dense = define_product("fp8_gemm", f"{_FIRST}, {_LAST}", _C.fp8_gemm, reference.fp8_gemm)
+_grouped = define_product(
+    "fp8_grouped_gemm",
+    f"{_FIRST}, Tensor? offsets, Tensor? counts, {_LAST}",
     _C.fp8_grouped_gemm,
-    _on_cpu,
+    reference.fp8_grouped_gemm,
 )
 
 
@@ -70,13 +27,15 @@ def fp8_gemm(
     b_scale: Tensor | None,
     *,
     bias: Tensor | None = None,
+    activation: str | None = None,
+    acc: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
     kernel: str | None = None,
     constant_weights: bool = False,
 ) -> Tensor:
-    """Return `(a * a_scale) @ (b * b_scale).T + bias`.
+    """Return `activation((a * a_scale) @ (b * b_scale).T + bias) + acc`.
 
     Args:
         a: `(..., K)` in e4m3, or in bfloat16 or float16 to be quantised as `quantize_fp8` would.
@@ -84,6 +43,10 @@ def fp8_gemm(
         a_scale: `(..., ⌈K/128⌉)` in float32, bfloat16 or e8m0; None for a 16-bit `a`.
         b_scale: `(⌈N/128⌉, ⌈K/128⌉)` or `(N, ⌈K/128⌉)`; None for a 16-bit `b`.
         bias: `(N,)` in bfloat16, float16 or float32.
+        activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
+            "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N
+            of `acc` and of the result.
+        acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`.
         out: `(..., N)`, to write into. It must not overlap an input.
         out_dtype: bfloat16, float16 or float32. The default is float16 for a float16 `a`, and
             bfloat16 otherwise.
@@ -92,8 +55,20 @@ def fp8_gemm(
         constant_weights: Promise that no kernel that may still be running writes `b`. Its first
             loads then overlap the previous kernel.
     """
-    out = product_output(a, b, out, out_dtype, False)
-    _dense(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, constant_weights)
+    out = product_output(a, b, out, out_dtype, activation, False)
+    _dense(
+        a,
+        b,
+        a_scale,
+        b_scale,
+        bias,
+        out,
+        batch_invariant,
+        kernel,
+        constant_weights,
+        activation,
+        acc,
+    )
     return out
 
 
@@ -106,10 +81,13 @@ def fp8_grouped_gemm(
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
     bias: Tensor | None = None,
+    activation: str | None = None,
+    acc: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
     kernel: str | None = None,
+    constant_weights: bool = False,
 ) -> Tensor:
     """Multiply each group of rows of `a` by its own expert, as `fp8_gemm` would.
 
@@ -122,6 +100,7 @@ def fp8_grouped_gemm(
 
     Rows in no group stay untouched in `out`, and are zero in a result that is allocated here.
     """
-    out = product_output(a, b, out, out_dtype, True)
-    _grouped(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, offsets, counts)
+    out = product_output(a, b, out, out_dtype, activation, True)
+    options = (constant_weights, activation, acc)
+    _grouped(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, offsets, counts, *options)
     return out

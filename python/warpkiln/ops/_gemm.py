@@ -6,14 +6,8 @@ import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln.ops._dispatch import define_op, require_tensor
-from warpkiln.ops._product import product_output
-
-
-def _on_cpu(
-    a: Tensor, b: Tensor, trans_b: bool, acc: Tensor | None, out: Tensor, kernel: str | None
-) -> None:
-    out.copy_(reference.gemm(a, b, trans_b=trans_b, acc=acc, out_dtype=out.dtype))
+from warpkiln.ops._dispatch import require_tensor
+from warpkiln.ops._product import define_product, product_output
 
 
 def _through_dense_copies(
@@ -34,14 +28,17 @@ def _binding(*args: Any) -> bool:
     try:
         return _C.gemm(*args)
     except _C.CuinferLayoutError:
-        _through_dense_copies(*args)
+        _through_dense_copies(*args[:6])  # It has refused the other options.
         return True
 
 
-_gemm = define_op(
-    "gemm(Tensor a, Tensor b, bool trans_b, Tensor? acc, Tensor(a!) out, str? kernel) -> ()",
+_gemm = define_product(
+    "gemm",
+    "Tensor a, Tensor b, bool trans_b, Tensor? acc, Tensor(a!) out, str? kernel,"
+    " bool constant_weights=False, str? activation=None, bool batch_invariant=False,"
+    " Tensor? bias=None",
     _binding,
-    _on_cpu,
+    reference.gemm,
 )
 
 
@@ -50,23 +47,35 @@ def gemm(
     b: Tensor,
     *,
     trans_b: bool = False,
+    bias: Tensor | None = None,
+    activation: str | None = None,
     acc: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
     kernel: str | None = None,
 ) -> Tensor:
-    """Return `a @ b + acc`, summed in float32 and rounded once.
+    """Return `activation(a @ b + bias) + acc`, summed in float32 and rounded once.
 
     Args:
         a: `(..., K)` in float16 or bfloat16; `(B, M, K)` if `b` is a batch.
         b: `(K, N)`, or a batch `(B, K, N)`, with the dtype of `a`.
         trans_b: `b` is `(N, K)` or `(B, N, K)` instead, as a linear layer's weight is.
-        acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`, or an expanded bias.
+        bias: `(N,)` in bfloat16, float16 or float32.
+        activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
+            "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N
+            of `acc` and of the result.
+        acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`.
         out: `(..., N)`, to write into. It must not overlap `a` or `b`.
         out_dtype: bfloat16, float16 or float32. The default is the dtype of `a`.
+        batch_invariant: Make a row's bits independent of the other rows of the call.
+        constant_weights: Promise that no kernel that may still be running writes `b`.
         kernel: One of `kernels("gemm")`, in place of the planner's choice.
     """
     require_tensor("b", b)
-    out = product_output(a, b if trans_b or b.dim() < 2 else b.mT, out, out_dtype, False)
-    _gemm(a, b, trans_b, acc, out, kernel)
+    out = product_output(
+        a, b if trans_b or b.dim() < 2 else b.mT, out, out_dtype, activation, False
+    )
+    _gemm(a, b, trans_b, acc, out, kernel, constant_weights, activation, batch_invariant, bias)
     return out

@@ -8,9 +8,7 @@ from warpkiln import _C
 
 VARIANTS: dict[str, Callable[[], list[str]]] = {
     "fp8_gemm": _C.fp8_gemm_kernels,
-    "fp8_grouped_gemm": lambda: [
-        name for name in _C.fp8_gemm_kernels() if "stream" not in name and "cutlass" not in name
-    ],
+    "fp8_grouped_gemm": _C.fp8_grouped_gemm_kernels,
     "gemm": _C.gemm_kernels,
     "mx_gemm": _C.mx_gemm_kernels,
     "selective_state_update": _C.selective_state_update_kernels,

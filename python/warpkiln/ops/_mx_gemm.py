@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln.ops._dispatch import define_op, require_tensor
-from warpkiln.ops._product import product_output
+from warpkiln.ops._dispatch import require_tensor
+from warpkiln.ops._product import define_product, product_output
 from warpkiln.reference._mx import format_of
 
 
@@ -19,41 +19,13 @@ class PackedMX(NamedTuple):
     format: str | None
 
 
-def _on_cpu(
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor | None,
-    b_scale: Tensor | None,
-    a_format: str | None,
-    b_format: str | None,
-    bias: Tensor | None,
-    acc: Tensor | None,
-    offsets: Tensor | None,
-    counts: Tensor | None,
-    out: Tensor,
-    kernel: str | None,
-) -> None:
-    reference.mx_gemm(
-        a,
-        b,
-        a_scale,
-        b_scale,
-        a_format=a_format,
-        b_format=b_format,
-        bias=bias,
-        acc=acc,
-        offsets=offsets,
-        counts=counts,
-        out=out,
-    )
-
-
-_mx_gemm = define_op(
-    "mx_gemm(Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, str? a_format, str? b_format,"
-    " Tensor? bias, Tensor? acc, Tensor? offsets, Tensor? counts, Tensor(a!) out, str? kernel)"
-    " -> ()",
+_mx_gemm = define_product(
+    "mx_gemm",
+    "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, str? a_format, str? b_format,"
+    " Tensor? bias, Tensor? acc, Tensor? offsets, Tensor? counts, Tensor(a!) out, str? kernel,"
+    " bool constant_weights=False, str? activation=None, bool batch_invariant=False",
     _C.mx_gemm,
-    _on_cpu,
+    reference.mx_gemm,
 )
 
 
@@ -86,14 +58,17 @@ def mx_gemm(
     a_format: str | None = None,
     b_format: str | None = None,
     bias: Tensor | None = None,
+    activation: str | None = None,
     acc: Tensor | None = None,
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
     kernel: str | None = None,
 ) -> Tensor:
-    """Return `(a * a_scale) @ (b * b_scale).T + bias + acc`, with K a multiple of 32.
+    """Return `activation((a * a_scale) @ (b * b_scale).T + bias) + acc`. K is a multiple of 32.
 
     Args:
         a: `(..., K)` in an MX format, or in bfloat16 or float16, which is used as it is. e2m1 has
@@ -105,12 +80,17 @@ def mx_gemm(
         a_format: "e2m1", "e4m3" or "e5m2". None follows the dtype; uint8 needs one.
         b_format: Likewise.
         bias: `(N,)` or `(E, N)` in bfloat16, float16 or float32.
+        activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
+            "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N
+            of `acc` and of the result.
         acc: `(..., N)` in bfloat16, float16 or float32. It may be `out`.
         offsets: int32 `(E,)`, the row of `a` `(T, K)` at which each expert's group ends.
         counts: int32 `(E,)`, the rows that each expert uses of `a` `(E, max_m, K)`.
         out: `(..., N)`, to write into. Rows in no group stay untouched; without `out` they are 0.
         out_dtype: bfloat16, float16 or float32. The default is float16 for a float16 `a`, and
             bfloat16 otherwise.
+        batch_invariant: Make a row's bits independent of the other rows of the call.
+        constant_weights: Promise that no kernel that may still be running writes `b`.
         kernel: One of `kernels("mx_gemm")`, in place of the planner's choice.
     """
     require_tensor("a", a)
@@ -122,6 +102,9 @@ def mx_gemm(
         b, b_scale, b_format = b
     require_tensor("b", b)
     b = as_rows(b)
-    out = product_output(a, b, out, out_dtype, offsets is not None or counts is not None)
-    _mx_gemm(a, b, a_scale, b_scale, a_format, b_format, bias, acc, offsets, counts, out, kernel)
+    out = product_output(
+        a, b, out, out_dtype, activation, offsets is not None or counts is not None
+    )
+    options = (kernel, constant_weights, activation, batch_invariant)
+    _mx_gemm(a, b, a_scale, b_scale, a_format, b_format, bias, acc, offsets, counts, out, *options)
     return out

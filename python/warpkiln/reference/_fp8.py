@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from warpkiln.reference._groups import group_rows
+from warpkiln.reference._product import default_dtype, product, result_columns
 
 _E4M3 = torch.float8_e4m3fn
 _E4M3_MAX = 448
@@ -64,10 +65,12 @@ def fp8_gemm(
     b_scale: Tensor | None,
     *,
     bias: Tensor | None = None,
+    activation: str | None = None,
+    acc: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
-    out_dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
+    out_dtype = out_dtype or default_dtype(a)
     if a_scale is None:
         a, a_scale = quantize_fp8(a)
     if b_scale is None:
@@ -75,14 +78,7 @@ def fp8_gemm(
     b_block = (1, 128) if len(b_scale) == len(b) else (128, 128)
     a = dequantize_fp8(a, a_scale, dtype=torch.float64)
     b = dequantize_fp8(b, b_scale, b_block, dtype=torch.float64)
-    if batch_invariant and a.numel():
-        # The order of a library's sums depends on the shape and on the alignment.
-        b = b.contiguous()
-        rows = [b @ row.clone() for row in a.reshape(-1, a.shape[-1])]
-        y = torch.stack(rows).view(*a.shape[:-1], len(b))
-    else:
-        y = a @ b.T
-    return (y if bias is None else y + bias.double()).to(out_dtype)
+    return product(a, b, bias, activation, acc, batch_invariant).to(out_dtype)
 
 
 def fp8_grouped_gemm(
@@ -94,13 +90,15 @@ def fp8_grouped_gemm(
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
     bias: Tensor | None = None,
+    activation: str | None = None,
+    acc: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
     if out is None:
-        out_dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
-        out = a.new_zeros(*a.shape[:-1], b.shape[1], dtype=out_dtype)
+        out_dtype = out_dtype or default_dtype(a)
+        out = a.new_zeros(*a.shape[:-1], result_columns(b.shape[1], activation), dtype=out_dtype)
     for expert, rows in enumerate(group_rows(a, offsets, counts)):
         if len(a[rows]):
             out[rows] = fp8_gemm(
@@ -109,6 +107,8 @@ def fp8_grouped_gemm(
                 None if a_scale is None else a_scale[rows],
                 b_scale[expert],
                 bias=None if bias is None else bias[expert],
+                activation=activation,
+                acc=None if acc is None else acc[rows],
                 out_dtype=out.dtype,
                 batch_invariant=batch_invariant,
             )

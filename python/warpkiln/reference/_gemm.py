@@ -3,14 +3,20 @@
 import torch
 from torch import Tensor
 
+from warpkiln.reference._product import product
+
 
 def gemm(
     a: Tensor,
     b: Tensor,
     *,
     trans_b: bool = False,
+    bias: Tensor | None = None,
+    activation: str | None = None,
     acc: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
 ) -> Tensor:
-    y = a.double() @ (b.mT if trans_b else b).double()
-    return (y if acc is None else y + acc.double()).to(out_dtype or a.dtype)
+    weights = (b if trans_b else b.mT).double()
+    y = product(a.double(), weights, bias, activation, acc, batch_invariant)
+    return y.to(out_dtype or a.dtype)

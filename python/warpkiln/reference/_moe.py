@@ -5,16 +5,7 @@ from torch import Tensor
 
 from warpkiln.reference._fp8 import fp8_gemm
 from warpkiln.reference._mx import mx_gemm
-
-
-def activate(
-    h: Tensor, activation: str = "silu", swiglu_alpha: float = 1.702, swiglu_limit: float = 7.0
-) -> Tensor:
-    if activation == "silu":
-        gate, up = h.tensor_split(2, 1)
-        return gate * gate.sigmoid() * up
-    gate, up = h[:, 0::2].clamp(max=swiglu_limit), h[:, 1::2].clamp(-swiglu_limit, swiglu_limit)
-    return gate * (swiglu_alpha * gate).sigmoid() * (up + 1)
+from warpkiln.reference._product import activate
 
 
 def moe(

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from warpkiln.reference._groups import group_rows
+from warpkiln.reference._product import default_dtype, product, result_columns
 
 BLOCK = 32
 DTYPES = {"e2m1": torch.float4_e2m1fn_x2, "e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
@@ -78,26 +79,25 @@ def mx_gemm(
     a_format: str | None = None,
     b_format: str | None = None,
     bias: Tensor | None = None,
+    activation: str | None = None,
     acc: Tensor | None = None,
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    batch_invariant: bool = False,
 ) -> Tensor:
     x = _values(a, a_scale, a_format)
     if out is None:
-        dtype = out_dtype or (torch.float16 if a.dtype == torch.float16 else torch.bfloat16)
-        out = x.new_zeros((*x.shape[:-1], b.shape[-2]), dtype=dtype)
+        shape = (*x.shape[:-1], result_columns(b.shape[-2], activation))
+        out = x.new_zeros(shape, dtype=out_dtype or default_dtype(a))
 
     dense = offsets is None and counts is None
     for index, rows in enumerate([()] if dense else group_rows(a, offsets, counts)):
         expert = () if dense else (index,)
         if out[rows].numel():
             weights = _values(b[expert], None if b_scale is None else b_scale[expert], b_format)
-            y = x[rows] @ weights.T
-            if bias is not None:
-                y += bias[expert]
-            if acc is not None:
-                y += acc[rows]
-            out[rows].copy_(y)
+            own_bias = None if bias is None else bias[expert]
+            own_acc = None if acc is None else acc[rows]
+            out[rows] = product(x[rows], weights, own_bias, activation, own_acc, batch_invariant)
     return out

@@ -20,6 +20,8 @@ using std::max, std::min;
 inline unsigned min(int x, unsigned y) { return std::min<unsigned>(x, y); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdividef(float a, float b) { return a / b; }
 inline float2 __fmul2_rn(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
 inline float2 __ffma2_rn(float2 a, float2 b, float2 c) {
   return {std::fma(a.x, b.x, c.x), std::fma(a.y, b.y, c.y)};

@@ -1,0 +1,72 @@
+#include "kernels/matmul/plan.h"
+
+#include "kernels/runtime/cost.h"
+
+namespace warpkiln::matmul {
+namespace {
+
+// Of the passes that only some schedules need.
+double PassesUs(const Problem& problem, const Schedule& schedule, const DeviceFacts& device) {
+  const auto pass_us = [&](double bytes) {
+    return 1.5 + 1.2 * DramUs(bytes * problem.batch, device);
+  };
+  const auto copy_us = [&](double rows, Format format) {
+    return pass_us(2 * rows * problem.k * SizeOf(format.codes));
+  };
+  double us = 0;
+  if (!schedule.gathers && !problem.b_is_aligned) {
+    us += copy_us(problem.n, problem.b_format);
+    if (!problem.a_is_aligned && problem.a_format == problem.b_format) {
+      us += copy_us(problem.m, problem.a_format);
+    }
+  }
+  if (LeavesSums(problem, schedule))
+    us += 0.5 + pass_us(12.0 * schedule.parts * problem.m * problem.n);
+  return us;
+}
+
+bool CanShareStaging(const Schedule& x, const Schedule& y) {
+  return x.takes_a_as_given == y.takes_a_as_given && x.gathers == y.gathers && x.gates == y.gates &&
+         x.scratch_bytes + y.scratch_bytes == 0;
+}
+
+}  // namespace
+
+Table WithPasses(Table rows) {
+  const auto add = [](const Problem& problem, const DeviceFacts& device, Schedule& schedule) {
+    schedule.cost_us += PassesUs(problem, schedule, device);
+  };
+  for (Variant& row : rows) row = Amending(add, row);
+  return rows;
+}
+
+Plans ChoosePlans(const Call& call, const Problem& problem, const DeviceFacts& device) {
+  const auto choose = [&](const Problem& part) {
+    return CachedPlan(call.variants, part, device, call.kernel);
+  };
+  // With offsets all rows are in use, so tall groups are the surprise. With counts it is short
+  // ones.
+  const bool masked = call.groups.counts.has_value();
+  const int few_rows = masked ? 32 : 64;
+  if (problem.experts && call.kernel.empty() && problem.max_group_rows > 2 * few_rows &&
+      (masked || problem.m / problem.experts <= few_rows / 2)) {
+    Problem few = problem, many = problem;
+    few.m = std::min<int64_t>(problem.m, int64_t{problem.experts} * few_rows);
+    few.max_group_rows = few_rows;
+    many.experts = std::min(problem.experts, problem.m / (few_rows + 1));
+    const Plan first = choose(few), second = choose(many);
+    // A kernel that finds no group costs about 2 us, which only very unlike tiles make up for.
+    if (second.schedule.tile_rows >= (masked ? 2 : 4) * first.schedule.tile_rows &&
+        CanShareStaging(first.schedule, second.schedule)) {
+      return {first, second, few_rows};
+    }
+  }
+  return {choose(problem)};
+}
+
+std::vector<Plan> AllPlans(const Call& call, const DeviceFacts& device) {
+  if (!call.has_work()) return {};
+  return warpkiln::AllPlans(call.variants, Describe(call), device);
+}
+
+}  // namespace warpkiln::matmul
