@@ -70,7 +70,7 @@ def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
         return is_plain and getattr(call.get(argument), "dtype", None) == dtype
 
     op, sizes = OPS[name], {"m": PERIOD, "n": 4096, "k": 4096, "experts": 2, "topk": 1}
-    sizes |= {"k": 512} if name == "moe" else {}
+    sizes |= {"k": 512} if name == "moe" else {"activation": None}
     calls = (op.make(Draw(seed, "cuda", strays=0, **sizes)) for seed in range(200))
     tail = next(filter(suits, calls))
     verify, call = op.expect(tail), dict(tail)

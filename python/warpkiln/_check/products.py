@@ -1,17 +1,18 @@
 """What the descriptions of the matrix products share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from warpkiln import _C, reference
-from warpkiln._check import bounds
-from warpkiln._check.description import Call, Verifier, by_position
+from warpkiln._check import activation_bounds, bounds
+from warpkiln._check.description import Call, Verifier, by_position, tensors_of
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
 from warpkiln.reference._groups import group_rows
 from warpkiln.reference._mx import format_of
+from warpkiln.reference._product import GATED, activate, result_columns
 
 E4M3 = torch.float8_e4m3fn
 OPERANDS = ("a", "b", "a_scale", "b_scale", "bias", "acc")
@@ -28,18 +29,42 @@ GROUPS: list[dict[str, Any]] = [
     {"m": 160, "n": 200, "k": 384, "experts": 4, "groups": "counts"},
     {"m": 300, "n": 200, "k": 384, "experts": 4, "groups": "offsets"},
 ]
+# Each activation, alone and with the other keywords. A kernel applies a gate itself only if N is a
+# multiple of 16, which none of the sizes above is.
+EPILOGUES: list[dict[str, Any]] = [
+    {"activation": "silu"},
+    {"activation": "relu2", "bias": True, "acc": True, "in_place": True},
+    {"activation": "silu", "n": 336},
+    {"activation": "gelu_tanh", "n": 336, "batch_invariant": True, "out_dtype": torch.float32},
+    {"activation": "gpt_oss", "n": 336, "bias": True, "acc": True, "constant_weights": True},
+]
 
 
-def sizes(draw: Draw, k_multiple: int, experts: int = 1) -> tuple[int, int, int]:
-    """M, N and K, of which one may be long."""
+class Product(NamedTuple):
+    m: int
+    n: int
+    k: int
+    activation: str | None
+
+    @property
+    def gain(self) -> float:
+        """For `b`, so that sums of terms near 1 fall where the activations differ and clamp."""
+        return 2.0 ** (1 - self.k.bit_length() // 2) if self.activation else 1
+
+
+def product(draw: Draw, k_multiple: int, experts: int = 1) -> Product:
+    """One of M, N and K may be long."""
     limits = {"m": 600, "n": 2500, "k": 4000}
     if draw.chance(0.2):
         limits = dict.fromkeys(limits, 400) | {draw.choice("mnk"): 30_000}
     share = max(experts // 4, 1)
-    return (
+    activation = draw.option("activation", [None] * 5 + [*GATED, "relu2"])
+    n_multiple = draw.choice([2, 16, 16] if activation in GATED else [1, 8, 8])
+    return Product(
         draw.size("m", limits["m"]),
-        draw.size("n", max(limits["n"] // share, 16), draw.choice([1, 8, 8])),
+        draw.size("n", max(limits["n"] // share, 16), n_multiple),
         draw.size("k", min(limits["k"], 30_000 // experts), k_multiple),
+        activation,
     )
 
 
@@ -67,12 +92,16 @@ def _unused_rows(call: Call) -> Tensor:
     return unused.to(call["a"].device)[..., None]
 
 
-def finish(draw: Draw, call: Call, rows: Shape, bias: Shape, addends: tuple[str, ...]) -> Call:
-    """Adds the addends and `out` to the operands. The last size of `bias` is N."""
-    shapes = {"bias": bias, "acc": (*rows, bias[-1])}
-    for name in addends:
+def finish(draw: Draw, call: Call, product: Product, rows: Shape, experts: Shape = ()) -> Call:
+    """Adds to the operands the keywords that all products take."""
+    call["activation"] = product.activation
+    call |= {name: draw.flag(name, 0.25) for name in ("batch_invariant", "constant_weights")}
+    shapes = {"bias": (*experts, product.n)}
+    shapes["acc"] = (*rows, result_columns(product.n, product.activation))
+    for name, shape in shapes.items():
         if draw.flag(name, 0.4):
-            call[name] = (8 * draw.normal(*shapes[name])).to(draw.option(f"{name}_dtype", FLOATS))
+            values = draw.normal(*shape) * (2 if product.activation else 8)
+            call[name] = values.to(draw.option(f"{name}_dtype", FLOATS))
     call["out"] = draw.output(shapes["acc"], draw.option("out_dtype", [torch.bfloat16, *FLOATS]))
     if "acc" in call and draw.flag("in_place", 0.4):
         call["out"] = call["acc"]
@@ -84,9 +113,9 @@ def finish(draw: Draw, call: Call, rows: Shape, bias: Shape, addends: tuple[str,
     return call
 
 
-def fp8_operands(draw: Draw, rows: Shape, n: int, k: int, experts: Shape = ()) -> Call:
+def fp8_operands(draw: Draw, product: Product, rows: Shape, experts: Shape = ()) -> Call:
     """Scales differ widely from block to block, since equal ones would hide a wrong index."""
-    far_apart = draw.flag("far_apart_scales", 0.2)
+    n, k, far_apart = product.n, product.k, draw.flag("far_apart_scales", 0.2)
 
     def codes(*shape: int) -> Tensor:
         return (draw.normal(*shape, k) * 64).clamp(-448, 448).to(E4M3)
@@ -94,9 +123,10 @@ def fp8_operands(draw: Draw, rows: Shape, n: int, k: int, experts: Shape = ()) -
     def scales(name: str, *shape: int) -> Tensor:
         scale = draw.normal(*shape, -(-k // 128)).clamp(-2, 2).exp2() / 64
         factor = draw.powers_of_two(scale.shape, -30, 10) if far_apart else 1
+        scale *= product.gain if name == "b_scale" else 1
         return (scale * factor).to(draw.option(f"{name}_dtype", FP8_SCALES))
 
-    call: Call = {"b": codes(*experts, n), "batch_invariant": draw.flag("batch_invariant", 0.2)}
+    call: Call = {"b": codes(*experts, n)}
     call["b_scale"] = scales("b_scale", *experts, n if draw.flag("by_row", 0.25) else -(-n // 128))
     dtype = draw.option("a_dtype", [E4M3, E4M3, *HALVES])
     if dtype == E4M3:
@@ -104,10 +134,8 @@ def fp8_operands(draw: Draw, rows: Shape, n: int, k: int, experts: Shape = ()) -
     return call | {"a": (4 * draw.uneven(*rows, k)).to(dtype), "a_scale": None}
 
 
-def fp8_plans(call: Call, facts: _C.DeviceFacts) -> list[tuple[str, float]]:
-    if call["b"].dim() == 2:
-        return _C.fp8_gemm_plans(facts, *by_position("fp8_gemm", call))
-    return _C.fp8_grouped_gemm_plans(facts, *by_position("fp8_grouped_gemm", call))
+def planning(op: str) -> Callable[[Call, _C.DeviceFacts], list[tuple[str, float]]]:
+    return lambda call, facts: getattr(_C, f"{op}_plans")(facts, *by_position(op, call))
 
 
 def _magnitudes(call: Call, name: str) -> Tensor:
@@ -118,18 +146,42 @@ def _magnitudes(call: Call, name: str) -> Tensor:
     return (values.view(torch.uint8) & (0x77 if has_two_signs else 0x7F)).view(values.dtype)
 
 
+def _has_infinity(call: Call) -> bool:
+    values = (t for t in tensors_of(call).values() if t.is_floating_point())
+    return any(tensor.float().isinf().any() for tensor in values)
+
+
 def expecting(op: str, share: float) -> Callable[[Call], Verifier]:
-    """Before its rounding, a sum is off by at most `share` of the sum of its terms' magnitudes."""
+    """A sum, with its bias, is off by at most `share` of the sum of its terms' magnitudes."""
 
     def expect(call: Call) -> Verifier:
-        unread = ("out", "batch_invariant", "constant_weights")
-        given = {name: value for name, value in call.items() if name not in unread}
-        terms = {n: _magnitudes(call, n) for n in ("a", "b", "bias", "acc") if n in call}
-        exact, magnitude = (
+        later = ("activation", "acc", "out", "batch_invariant", "constant_weights")
+        given = {name: value for name, value in call.items() if name not in later}
+        terms = {name: _magnitudes(call, name) for name in ("a", "b", "bias") if name in call}
+        sums, magnitude = (
             getattr(reference, op)(**given | changes, out_dtype=torch.float64)
             for changes in ({}, terms)
         )
-        exact = torch.where(_unused_rows(call), call["out"].double(), exact)
-        return lambda after: bounds.assert_result(after["out"], exact, share * magnitude.abs())
+        activation, error = call.get("activation"), share * magnitude.abs()
+        exact, unused = activate(sums, activation), _unused_rows(call)
+        unspecified = torch.zeros_like(unused)
+        if activation:
+            error = activation_bounds.error_after(activation, sums, error)
+        if activation in ("relu2", "gpt_oss") and _has_infinity(call):
+            # Such a sum may be NaN or infinite, and these activations clamp only the second.
+            first, second = activation_bounds.operands(sums, activation)
+            unspecified = ~(first + second).isfinite() & ~unused
+        if "acc" in call:
+            exact, error = exact + call["acc"], error + share * call["acc"].double().abs()
+        exact, error = (
+            torch.where(unused, call["out"].double(), exact),
+            error.masked_fill(unused, 0),
+        )
+
+        def verify(after: Call) -> None:
+            got, want, bound = (t.masked_fill(unspecified, 0) for t in (after["out"], exact, error))
+            bounds.assert_result(got, want, bound)
+
+        return verify
 
     return expect

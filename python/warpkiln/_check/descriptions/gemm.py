@@ -1,17 +1,17 @@
-from warpkiln import _C
 from warpkiln._check import back_ends, bounds, products
-from warpkiln._check.description import Call, Description, by_position
+from warpkiln._check.description import Call, Description
 from warpkiln._check.draws import HALVES, Draw
 
 
 def _make(draw: Draw) -> Call:
     batch = (draw.size("experts", 7),) if draw.flag("batched", 0.3) else ()
-    m, n, k = products.sizes(draw, draw.choice([1, 8, 8]), max([*batch, 1]))
+    product = products.product(draw, draw.choice([1, 8, 8]), max([*batch, 1]))
+    m, n, k, _ = product
     rows = (*batch, m) if batch else draw.leading(m)
     dtype, trans_b = draw.option("dtype", HALVES), draw.flag("trans_b", 0.5)
-    b = draw.normal(*batch, *((n, k) if trans_b else (k, n)), dtype=dtype)
+    b = draw.normal(*batch, *((n, k) if trans_b else (k, n)), dtype=dtype) * product.gain
     call = {"a": draw.normal(*rows, k, dtype=dtype), "b": b, "trans_b": trans_b}
-    return products.finish(draw, call, rows, (*batch, n), ("acc",))
+    return products.finish(draw, call, product, rows)
 
 
 _PROBLEMS = [*products.SIZES, {"m": 35, "n": 51, "k": 77, "batched": True, "experts": 3}]
@@ -32,6 +32,11 @@ DESCRIPTION = Description(
         }
         for i, problem in enumerate(_PROBLEMS)
         for j, form in enumerate(_FORMS)
+    ]
+    + [
+        sizes | form | {"trans_b": i > 0}
+        for i, form in enumerate(products.EPILOGUES)
+        for sizes in products.SIZES
     ],
     expect=products.expecting("gemm", bounds.FLOAT32_RANDOM_DATA),
     back_ends={
@@ -42,5 +47,5 @@ DESCRIPTION = Description(
         ),
     },
     poisonable=products.OPERANDS,
-    plans=lambda call, facts: _C.gemm_plans(facts, *by_position("gemm", call)[:-1]),
+    plans=products.planning("gemm"),
 )

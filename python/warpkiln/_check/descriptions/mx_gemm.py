@@ -2,19 +2,19 @@ from typing import Any
 
 import torch
 
-from warpkiln import _C, reference
+from warpkiln import reference
 from warpkiln._check import back_ends, bounds, products
-from warpkiln._check.description import Call, Description, by_position
+from warpkiln._check.description import Call, Description
 from warpkiln._check.draws import HALVES, MX_FORMATS, Draw
 
 _A_KINDS: list[Any] = [*HALVES, *MX_FORMATS]
 
 
-def _operand(draw: Draw, name: str, kind: Any, *shape: int) -> Call:
+def _operand(draw: Draw, name: str, kind: Any, values: torch.Tensor) -> Call:
     """`kind` is a 16-bit dtype or an MX format."""
     if kind in HALVES:
-        return {name: draw.uneven(*shape).to(kind), f"{name}_scale": None}
-    data, scale = reference.quantize_mx(draw.uneven(*shape), kind)
+        return {name: values.to(kind), f"{name}_scale": None}
+    data, scale = reference.quantize_mx(values, kind)
     if draw.flag("far_apart_scales", 0.2):
         shift = torch.randint(-40, 41, (*scale.shape[:-1], 1), device=draw.device)
         scale = (scale + shift).to(torch.uint8)
@@ -28,11 +28,13 @@ def _operand(draw: Draw, name: str, kind: Any, *shape: int) -> Call:
 
 def _make(draw: Draw) -> Call:
     experts = (products.expert_count(draw),) if draw.flag("grouped", 0.4) else ()
-    m, n, k = products.sizes(draw, 32, *experts)
+    product = products.product(draw, 32, *experts)
+    m, n, k, _ = product
     rows, call = products.groups(draw, m, *experts) if experts else (draw.leading(m), {})
-    call |= _operand(draw, "a", draw.option("a", [torch.bfloat16] * 2 + _A_KINDS), *rows, k)
-    call |= _operand(draw, "b", draw.option("b", ["e2m1", *MX_FORMATS]), *experts, n, k)
-    return products.finish(draw, call, rows, (*experts, n), ("bias", "acc"))
+    a, b = draw.uneven(*rows, k), draw.uneven(*experts, n, k) * 8 * product.gain
+    call |= _operand(draw, "a", draw.option("a", [torch.bfloat16] * 2 + _A_KINDS), a)
+    call |= _operand(draw, "b", draw.option("b", ["e2m1", *MX_FORMATS]), b)
+    return products.finish(draw, call, product, rows, experts)
 
 
 _PROBLEMS = [*products.SIZES, *({**groups, "grouped": True} for groups in products.GROUPS)]
@@ -45,9 +47,10 @@ DESCRIPTION = Description(
         {**problem, "a": kind, "b": MX_FORMATS[(i + j) % 3], **(_ADDENDS if (i + j) % 2 else {})}
         for i, problem in enumerate(_PROBLEMS)
         for j, kind in enumerate(_A_KINDS)
-    ],
+    ]
+    + [problem | form for form in products.EPILOGUES for problem in _PROBLEMS],
     expect=products.expecting("mx_gemm", bounds.FLOAT32_RANDOM_DATA),
     back_ends=back_ends.MX_PRODUCTS,
     poisonable=products.OPERANDS,
-    plans=lambda call, facts: _C.mx_gemm_plans(facts, *by_position("mx_gemm", call)),
+    plans=products.planning("mx_gemm"),
 )
