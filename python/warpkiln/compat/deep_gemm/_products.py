@@ -42,19 +42,15 @@ def fp8_gemm_nt(
     compiled_dims: str = "",
     disable_ue8m0_cast: bool = False,
 ) -> None:
-    """`d = a @ b.T + c`. `c` may be `d`, and costs a float32 temporary and a second kernel."""
+    """`d = a @ b.T + c`. `c` may be `d`."""
     operands = unpack(a, b, d, recipe, recipe_a, recipe_b)
-    if c is None:
-        fp8_gemm(*operands, out=d)
-        return
-    require_tensor("c", c)
-    shape = (*operands[0].shape[:-1], *operands[1].shape[-2:-1])
-    for name, tensor in (("d", d), ("c", c)):
-        if tensor.shape != shape:
-            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {shape}")
-    if c.dtype != d.dtype:
-        raise TypeError(f"c has dtype {c.dtype}, expected that of d, {d.dtype}")
-    torch.add(fp8_gemm(*operands, out_dtype=torch.float32), c, out=d)
+    if c is not None:
+        require_tensor("c", c)
+        if c.shape != d.shape:
+            raise ValueError(f"c has shape {tuple(c.shape)}, expected that of d, {tuple(d.shape)}")
+        if c.dtype != d.dtype:
+            raise TypeError(f"c has dtype {c.dtype}, expected that of d, {d.dtype}")
+    fp8_gemm(*operands, acc=c, out=d)
 
 
 def m_grouped_fp8_gemm_nt_contiguous(
