@@ -47,6 +47,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("start_recording_kernels", &StartRecordingKernels);
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindCausalConv1d(module);
+  BindLayer(module);
   BindMoe(module);
   BindProducts(module);
   BindQuantize(module);

@@ -4,6 +4,7 @@ from warpkiln import nn, reference
 from warpkiln._C import UnsupportedError
 from warpkiln.integrations.transformers._patching import from_pretrained, patch
 from warpkiln.ops._causal_conv1d import causal_conv1d_update
+from warpkiln.ops._decode_attention import decode_attention
 from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._gemm import gemm
 from warpkiln.ops._kernels import kernels
@@ -11,11 +12,14 @@ from warpkiln.ops._moe import moe
 from warpkiln.ops._mx_gemm import mx_gemm, pack_mx
 from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
 from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
+from warpkiln.ops._rms_norm import rms_norm, rms_norm_fp8
+from warpkiln.ops._route import route
 from warpkiln.ops._ssu import selective_state_update
 
 __all__ = [
     "UnsupportedError",
     "causal_conv1d_update",
+    "decode_attention",
     "dequantize_fp8",
     "dequantize_mx",
     "fp8_gemm",
@@ -31,5 +35,8 @@ __all__ = [
     "quantize_fp8",
     "quantize_mx",
     "reference",
+    "rms_norm",
+    "rms_norm_fp8",
+    "route",
     "selective_state_update",
 ]

@@ -10,6 +10,7 @@ from warpkiln._usage import UsageError, positive_int, require_extra
 from warpkiln.bench import (
     _bf16_weights,
     _causal_conv1d,
+    _decode_attention,
     _fp8_gemm,
     _fp8_grouped_gemm,
     _gated,
@@ -18,6 +19,8 @@ from warpkiln.bench import (
     _mx_gemm,
     _quantize_fp8,
     _report,
+    _rms_norm,
+    _route,
     _ssu,
 )
 from warpkiln.bench._suite import Case, Result
@@ -33,6 +36,9 @@ SUITES = {
     "quantize_fp8": _quantize_fp8.SUITE,
     "selective_state_update": _ssu.SUITE,
     "causal_conv1d_update": _causal_conv1d.SUITE,
+    "rms_norm": _rms_norm.SUITE,
+    "decode_attention": _decode_attention.SUITE,
+    "route": _route.SUITE,
     "model": _model.SUITE,
 }
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from warpkiln import _C
 
 VARIANTS: dict[str, Callable[[], list[str]]] = {
+    "decode_attention": _C.decode_attention_kernels,
     "fp8_gemm": _C.fp8_gemm_kernels,
     "fp8_grouped_gemm": _C.fp8_grouped_gemm_kernels,
     "gemm": _C.gemm_kernels,

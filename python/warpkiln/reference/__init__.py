@@ -5,14 +5,18 @@ gives the result before its last rounding.
 """
 
 from warpkiln.reference._causal_conv1d import causal_conv1d_update
+from warpkiln.reference._decode_attention import decode_attention
 from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, quantize_fp8
 from warpkiln.reference._gemm import gemm
 from warpkiln.reference._moe import moe
 from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
+from warpkiln.reference._rms_norm import rms_norm, rms_norm_fp8
+from warpkiln.reference._route import route
 from warpkiln.reference._ssu import selective_state_update
 
 __all__ = [
     "causal_conv1d_update",
+    "decode_attention",
     "dequantize_fp8",
     "dequantize_mx",
     "fp8_gemm",
@@ -22,5 +26,8 @@ __all__ = [
     "mx_gemm",
     "quantize_fp8",
     "quantize_mx",
+    "rms_norm",
+    "rms_norm_fp8",
+    "route",
     "selective_state_update",
 ]
