@@ -25,6 +25,7 @@ from release.reproduce import reproduce  # noqa: E402
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint"]
 
+API_REFERENCE = ROOT / "tools/api_reference.py"
 PYTHON = ["*.py", "*.pyi", "tools/bazel"]
 CPP = ["*.cc", "*.cu", "*.cuh", "*.h"]
 STARLARK = ["*.bazel", "*.bzl", "*.BUILD"]
@@ -58,7 +59,7 @@ def files(*patterns: str) -> list[str]:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check the style of everything, and the types of the Python source."""
+    """Check the style of everything, the API reference, and the types of the Python source."""
     python = files(*PYTHON)
     session.run(tool("ruff"), "check", *python, log=False)
     session.run(tool("ruff"), "format", "--check", *python, log=False)
@@ -71,13 +72,15 @@ def lint(session: nox.Session) -> None:
         conda.install("actionlint") / "bin/actionlint", *files(".github/workflows"), log=False
     )
 
+    session.run(tool("python"), API_REFERENCE, "--check", log=False)
+
     options = ["--scripts-are-modules", f"--python-executable={torch_python()}"]
     session.run(tool("mypy"), *options, *files(*PYTHON, ":!tests"), log=False)
 
 
 @nox.session(name="format")
 def format_(session: nox.Session) -> None:
-    """Format everything, or only the paths after `--`."""
+    """Format everything, or only the paths after `--`, and write the API reference again."""
 
     def run(patterns: list[str], *command: str | Path) -> None:
         if paths := sorted(set(files(*patterns)) & set(files(*session.posargs))):
@@ -87,6 +90,7 @@ def format_(session: nox.Session) -> None:
     run(PYTHON, tool("ruff"), "format")
     run(CPP, tool("clang-format"), "-i")
     run(STARLARK, buildifier())
+    session.run(tool("python"), API_REFERENCE, log=False)
 
 
 def wheel_request(session: nox.Session) -> tuple[list[str], list[str]]:

@@ -2,7 +2,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-class UnsupportedError(RuntimeError): ...
+class UnsupportedError(RuntimeError):
+    """The build has no code for this GPU, or its driver or runtime cannot serve the call."""
+
 class NoDataError(ValueError): ...
 class CuinferLayoutError(ValueError): ...
 
