@@ -12,7 +12,7 @@ from tests.integrations import checkpoints
 from tests.support.devices import DEVICES
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -41,7 +41,8 @@ def test_examples_run(page, device, stand_ins, tmp_path, monkeypatch):
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = "\n".join(text for name, text in PAGES.items() if name != "README.md")
+    lists = ("README.md", "api.md")
+    manual = "\n".join(text for name, text in PAGES.items() if name not in lists)
     assert not [
         name for name in wk.__all__ if not re.search(rf"(`|wk\.|warpkiln\.){name}\b", manual)
     ]

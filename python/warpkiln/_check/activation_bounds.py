@@ -1,4 +1,4 @@
-"""Carries the bound on a product's sums through its activation, as docs/ops.md states it."""
+"""Carries the bound on a product's sums through its activation, as docs/products.md has it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
