@@ -24,6 +24,7 @@ struct Call {
   bool batch_invariant, constant_weights;
   std::string_view kernel;
   const Workspace& workspace;
+  GateConstants gate;
 
   bool is_batch() const { return b.rank() == 3 && !groups; }
   bool has_work() const { return out.numel() > 0 && b.shape[0] > 0; }
@@ -61,6 +62,8 @@ TensorView Transposed(TensorView tensor);
 Problem Describe(const Call& call);
 size_t WorkspaceBytes(const Call& call);
 void Run(const Call& call, Stream stream);
+// The lists that Run will read, for a caller that fills them itself.
+RowTileLists ListsOf(const Call& call, void* workspace);
 
 // It serves any problem on any GPU without tensor cores, and is the last resort.
 Variant SimtVariant();

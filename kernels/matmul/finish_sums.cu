@@ -49,7 +49,7 @@ static __device__ void FinishSlice(const FinishParams& p, int layer, int expert,
   float values[kRows];
 #pragma unroll
   for (int i = 0; i < kRows; ++i) values[i] = sums[i];
-  Gate<kRows>(epilogue.activation, sums, values);
+  Gate<kRows>(epilogue, sums, values);
   Finish<DownColumn>(epilogue, layer, place, values);
 }
 

@@ -14,11 +14,16 @@ struct Groups {
   std::optional<TensorView> offsets;
   // (E,): the rows used of each matrix in a (E, max_m, K). They are clamped to 0..max_m.
   std::optional<TensorView> counts;
+  // The offsets are known to rise, and the kernel that wrote them has listed the tiles too.
+  bool are_listed = false;
 
   explicit operator bool() const { return offsets || counts; }
   const TensorView& sizes() const { return offsets ? *offsets : *counts; }
   int experts() const { return sizes().shape[0]; }
   UsedRows used_rows(const TensorView& a) const {
+    if (are_listed) {
+      return {static_cast<const int*>(offsets->data) + experts() - 1, 0, uint32_t(a.shape[-2])};
+    }
     if (!counts) return {};
     return {static_cast<const int*>(counts->data), counts->strides[0], uint32_t(a.shape[-2])};
   }

@@ -75,6 +75,7 @@ struct Epilogue {
   Matrix bias;           // A row for each expert.
   Activation activation = Activation::kNone;  // Gated only if the schedule gates.
   RowOrder order;
+  GateConstants gate;
 };
 
 // Any stride of an input may be 0, and codes have their format's dtype.

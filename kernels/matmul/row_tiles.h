@@ -37,9 +37,15 @@ constexpr size_t RowTileListBytes(int max_tiles) {
   return (size_t{1} + max_tiles) * sizeof(RowTile);
 }
 
-// Enqueues the kernel that fills the first list or, if there is a second, that with the groups of
-// more than `few_rows` rows and the first with the others. An empty group gets no tile.
-void LaunchListRowTiles(const Groups& groups, const RowTiles (&tiles)[2], int few_rows,
-                        Stream stream);
+// If a product has a second list, that takes the groups of more than `few_rows` rows, and the first
+// the others. An empty group gets no tile.
+struct RowTileLists {
+  RowTiles tiles[2] = {};
+  int few_rows = 0;
+
+  constexpr int count() const { return tiles[1].list ? 2 : tiles[0].list ? 1 : 0; }
+};
+
+void LaunchListRowTiles(const Groups& groups, const RowTileLists& lists, Stream stream);
 
 }  // namespace warpkiln

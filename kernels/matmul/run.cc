@@ -16,13 +16,14 @@ class Job {
  public:
   Job(const Call& call, const Problem& problem, const Plans& plans, Arena& arena)
       : call_(call), plans_(plans), staging_(call, problem, plans.first.schedule, arena) {
+    lists_.few_rows = plans.few_rows;
     for (int i = 0; i < kernels(); ++i) {
       Problem own = problem;
       own.max_group_rows = MaxGroupRows(i, problem);
-      tiles_[i] = {problem.m, plan(i).schedule.tile_rows};
+      RowTiles& tiles = lists_.tiles[i] = {problem.m, plan(i).schedule.tile_rows};
       if (!call.groups) continue;
-      const size_t bytes = RowTileListBytes(own.max_row_tiles(tiles_[i].height));
-      tiles_[i].list = static_cast<RowTile*>(arena.Take(bytes));
+      const size_t bytes = RowTileListBytes(own.max_row_tiles(tiles.height));
+      tiles.list = static_cast<RowTile*>(arena.Take(bytes));
     }
     if (LeavesSums(problem, plans.first.schedule)) {
       const int layers = problem.batch * plans.first.schedule.parts;
@@ -31,14 +32,16 @@ class Job {
     }
   }
 
+  const RowTileLists& lists() const { return lists_; }
+
   void Launch(Stream stream) const {
-    if (call_.groups) LaunchListRowTiles(call_.groups, tiles_, plans_.few_rows, stream);
+    if (call_.groups && !call_.groups.are_listed) LaunchListRowTiles(call_.groups, lists_, stream);
     const Operands all = staging_.Prepare(stream);
     for (int i = 0; i < kernels(); ++i) {
       const auto& [variant, schedule] = plan(i);
       Operands op = all;
       op.max_group_rows = MaxGroupRows(i, all);
-      op.row_tiles = tiles_[i];
+      op.row_tiles = lists_.tiles[i];
       if (sums_) op.epilogue = {.out = *sums_};
       NoteKernel(call_.op, variant->name);
       variant->launch(op, schedule, stream);
@@ -59,7 +62,7 @@ class Job {
   const Call& call_;
   const Plans& plans_;
   Staging staging_;
-  RowTiles tiles_[2] = {};
+  RowTileLists lists_;
   std::optional<MatrixStack> sums_;
 };
 
@@ -90,6 +93,13 @@ size_t WorkspaceBytes(const Call& call) {
   if (!call.has_work()) return 0;
   const Problem problem = Describe(call);
   return BytesOf(call, problem, ChoosePlans(call, problem, FactsOf(call.a.device)));
+}
+
+RowTileLists ListsOf(const Call& call, void* workspace) {
+  if (!call.has_work()) return {};
+  const Problem problem = Describe(call);
+  Arena arena(workspace);
+  return Job(call, problem, ChoosePlans(call, problem, FactsOf(call.a.device)), arena).lists();
 }
 
 void Run(const Call& call, Stream stream) {

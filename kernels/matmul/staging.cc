@@ -133,7 +133,8 @@ Operands Staging::Prepare(Stream stream) const {
                  .acc = stack(acc_, call_.acc),
                  .bias = call_.bias ? Rows(*call_.bias).matrix() : Matrix{},
                  .activation = op.activation,
-                 .order = RowOrder::Of(op.activation, op.n)};
+                 .order = RowOrder::Of(op.activation, op.n),
+                 .gate = call_.gate};
   // Loads for a group must wait for the list of tiles, and all loads for a quantiser.
   const bool follows_quantiser = a_format_.is_fp8() && !problem_.a_format.is_fp8();
   op.b_is_constant = call_.constant_weights && !b_ && !call_.groups && !follows_quantiser;

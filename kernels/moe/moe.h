@@ -1,8 +1,11 @@
-// A whole mixture-of-experts layer:
-//   out[t] = sum over j of topk_weights[t, j] * down_e(activation(up_e(x[t]))), e = topk_ids[t, j].
+// A whole mixture-of-experts layer. With e = topk_ids[t, j]:
+//   out[t] = acc[t] + sum over j of topk_weights[t, j] * down_e(activation(up_e(x[t]))).
 #pragma once
 
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "kernels/common/errors.h"
 #include "kernels/common/tensor.h"
@@ -14,9 +17,12 @@ enum class MoeActivation {
   // silu(gate) * up. The gate rows of w_up come first.
   kSilu,
   // (clamp(up, -limit, limit) + 1) * g * sigmoid(alpha * g), where g = min(gate, limit). Gate and
-  // up
-  // rows alternate.
+  // up rows alternate.
   kGptOss,
+  // As kSilu, with GELU's tanh form.
+  kGeluTanh,
+  // max(up, 0)^2. There is no gate, so w_up and up_bias have `inner` rows.
+  kRelu2,
 };
 
 // Tensors may have any strides. Weights and scales are as Fp8GroupedGemm or MxGemm takes them.
@@ -36,6 +42,12 @@ struct MoeArgs {
   float swiglu_alpha = 1.702f;
   float swiglu_limit = 7;
   Workspace workspace;
+  // (all experts,), int32: the index in w_up of each id, or -1 if another rank has that expert.
+  std::optional<TensorView> expert_map;
+  std::optional<TensorView> acc;  // The shape of x, in float32, bfloat16 or float16. May be out.
+  bool batch_invariant = false;   // A token's bits do not depend on the number of tokens.
+  bool constant_weights = false;  // As for the products.
+  std::string_view kernel;        // One of MoeKernels(). Empty, the planner chooses.
 };
 
 // Enqueues the layer on `stream`, with no synchronisation and no allocation.
@@ -46,5 +58,7 @@ size_t MoeWorkspaceBytes(const MoeArgs& args);
 
 // The checks that Moe makes first. They need no GPU and accept CPU tensors.
 void Validate(const MoeArgs& args);
+
+std::vector<std::string> MoeKernels();
 
 }  // namespace warpkiln

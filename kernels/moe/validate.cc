@@ -3,7 +3,8 @@
 #include "kernels/common/checks.h"
 #include "kernels/common/fail.h"
 #include "kernels/common/matrix.h"
-#include "kernels/moe/steps.h"
+#include "kernels/matmul/call.h"
+#include "kernels/moe/plan.h"
 #include "kernels/quantize/fp8_layout.h"
 #include "kernels/quantize/mx_layout.h"
 
@@ -27,20 +28,23 @@ void Validate(const MoeArgs& args) {
   const Arg up_scale{"w_up_scale", args.w_up_scale}, down_scale{"w_down_scale", args.w_down_scale};
   const Arg up_bias{"up_bias", args.up_bias}, down_bias{"down_bias", args.down_bias};
   const Arg ids{"topk_ids", args.topk_ids}, weights{"topk_weights", args.topk_weights};
+  const Arg map{"expert_map", args.expert_map}, acc{"acc", args.acc};
   CheckDType(x, {DType::kBFloat16, DType::kFloat16});
   CheckDType(out, {args.x.dtype});
   CheckDType(ids, {DType::kInt32, DType::kInt64});
-  for (const Arg& arg : {weights, up_bias, down_bias}) {
+  CheckDType(map, {DType::kInt32});
+  for (const Arg& arg : {weights, up_bias, down_bias, acc}) {
     CheckDType(arg, {DType::kFloat32, DType::kBFloat16, DType::kFloat16});
   }
 
   CheckRank(x, 1, Dims::kMaxRank, "(..., hidden)");
-  const Dims up_shape = CheckWeights(up, up_scale, args.mx_format, "(E, 2 * inner, hidden)");
+  const int halves = args.activation == MoeActivation::kRelu2 ? 1 : 2;
+  const char* const up_layout = halves > 1 ? "(E, 2 * inner, hidden)" : "(E, inner, hidden)";
+  const Dims up_shape = CheckWeights(up, up_scale, args.mx_format, up_layout);
   const Dims down_shape = CheckWeights(down, down_scale, args.mx_format, "(E, hidden, inner)");
-  const int64_t experts = up_shape[0], inner = up_shape[1] / 2, hidden = args.x.shape[-1];
-  if (const Dims expected{experts, 2 * inner, hidden}; up_shape != expected) {
-    Fail<ValueError>("w_up holds ", up_shape,
-                     " values, expected (E, 2 * inner, hidden) = ", expected);
+  const int64_t experts = up_shape[0], inner = up_shape[1] / halves, hidden = args.x.shape[-1];
+  if (const Dims expected{experts, halves * inner, hidden}; up_shape != expected) {
+    Fail<ValueError>("w_up holds ", up_shape, " values, expected ", up_layout, " = ", expected);
   }
   if (const Dims expected{experts, hidden, inner}; down_shape != expected) {
     Fail<ValueError>("w_down holds ", down_shape,
@@ -52,12 +56,15 @@ void Validate(const MoeArgs& args) {
   CheckRank(ids, 1, Dims::kMaxRank, "(..., topk)");
   CheckShape(ids, args.x.shape.With(-1, args.topk_ids.shape[-1]), "(..., topk)");
   CheckShape(weights, args.topk_ids.shape, "the shape of topk_ids");
-  CheckShape(up_bias, {experts, 2 * inner}, "(E, 2 * inner)");
+  CheckShape(up_bias, {experts, halves * inner}, halves > 1 ? "(E, 2 * inner)" : "(E, inner)");
   CheckShape(down_bias, {experts, hidden}, "(E, hidden)");
   CheckShape(out, args.x.shape, "the shape of x");
+  CheckShape(acc, args.x.shape, "the shape of x");
+  CheckRank(map, 1, 1, "(all experts,)");
+  if (args.expert_map) CheckExtent("expert_map", "elements", args.expert_map->numel());
   CheckExtent("x", "rows", RowCount(args.x));
   CheckExtent("x", "columns", hidden);
-  CheckExtent("w_up", "rows", 2 * inner);
+  CheckExtent("w_up", "rows", halves * inner);
   CheckExtent("topk_ids", "elements", args.topk_ids.numel());
   if (!std::isfinite(args.swiglu_alpha)) {
     Fail<ValueError>("swiglu_alpha is ", args.swiglu_alpha, ", expected a finite number");
@@ -66,8 +73,10 @@ void Validate(const MoeArgs& args) {
     Fail<ValueError>("swiglu_limit is ", args.swiglu_limit, ", expected a positive number");
   }
 
-  CheckMemory({x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, out});
-  CheckWritable(out, {x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias});
+  CheckMemory({x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, map, acc, out});
+  CheckWritable(out, {x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, map});
+  if (args.acc && !matmul::AreSameElements(*args.acc, args.out)) CheckWritable(out, {acc});
+  if (!args.kernel.empty()) FindVariant(moe::Variants(), args.kernel);
 }
 
 }  // namespace warpkiln

@@ -48,7 +48,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("stop_recording_kernels", &StopRecordingKernels);
   BindCausalConv1d(module);
   BindLayer(module);
-  BindMoe(module);
   BindProducts(module);
   BindQuantize(module);
   BindSsu(module);

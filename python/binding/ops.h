@@ -9,7 +9,6 @@ namespace warpkiln::binding {
 
 void BindCausalConv1d(pybind11::module_& module);
 void BindLayer(pybind11::module_& module);
-void BindMoe(pybind11::module_& module);
 void BindProducts(pybind11::module_& module);
 void BindQuantize(pybind11::module_& module);
 void BindSsu(pybind11::module_& module);

@@ -4,63 +4,22 @@ import pytest
 import torch
 
 import warpkiln as wk
+from tests.moe.layers import check, layer
 from tests.support.devices import DEVICES
 from tests.support.tensors import LAYOUTS, assert_same_bits, guarded, placed
-from warpkiln import reference
-from warpkiln._check.moe_bounds import assert_expert_layer
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
-def layer(
-    device,
-    format="fp8",
-    tokens=(37,),
-    experts=5,
-    hidden=320,
-    inner=96,
-    topk=3,
-    dtype=torch.bfloat16,
-    bias=False,
-):
-    """The arguments of a call, and its weights as float64."""
-    torch.manual_seed(0)
-    call, weights = {"format": format}, {}
-    for name, shape in (("up", (2 * inner, hidden)), ("down", (hidden, inner))):
-        w = (
-            torch.randn(experts, *shape)
-            * torch.rand(experts, 1, 1).add(1)
-            / max(shape[1], 1) ** 0.5
-        )
-        if format == "fp8":
-            q, scale = reference.quantize_fp8(w, (128, 128))
-            weights[name] = reference.dequantize_fp8(q, scale, (128, 128), dtype=torch.float64)
-        else:
-            q, scale = reference.quantize_mx(w, format)
-            weights[name] = reference.dequantize_mx(q, scale, format, dtype=torch.float64)
-        call[f"w_{name}"], call[f"w_{name}_scale"] = q, scale
-        call[f"{name}_bias"] = torch.randn(experts, shape[0]).to(dtype) if bias else None
-    call["x"] = torch.randn(*tokens, hidden).to(dtype)
-    call["topk_ids"] = torch.randint(-1, experts, (*tokens, topk), dtype=torch.int32)
-    call["topk_weights"] = torch.rand(*tokens, topk)
-    return {k: v.to(device) if torch.is_tensor(v) else v for k, v in call.items()}, weights
-
-
-def check(call):
-    out = guarded(call["x"].shape, call["x"].dtype, call["x"].device)
-    wk.moe(**call, out=out.tensor)
-    assert_expert_layer(out.tensor, call)
-    out.assert_bands_intact()
-    return out.tensor
-
-
 @on_each_device
 @pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2"])
-@pytest.mark.parametrize("activation", ["silu", "gpt_oss"])
+@pytest.mark.parametrize("activation", ["silu", "gpt_oss", "gelu_tanh", "relu2"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_against_the_reference(device, format, activation, dtype):
-    call, _ = layer(device, format, dtype=dtype, bias=activation == "gpt_oss")
-    check({**call, "activation": activation, "swiglu_limit": 2.0})
+    call, _ = layer(
+        device, format, dtype=dtype, bias=activation == "gpt_oss", activation=activation
+    )
+    check({**call, "swiglu_limit": 2.0})
 
 
 @pytest.mark.parametrize("activation", ["silu", "gpt_oss"])
@@ -78,7 +37,7 @@ def test_reference_against_a_plain_loop(activation):
             h = (up.clamp(-2, 2) + 1) * gate * torch.sigmoid(1.702 * gate)
         y = weights["down"][expert] @ h + call["down_bias"][expert]
         expected[token] += call["topk_weights"][token, slot] * y
-    got = wk.moe(**call, activation=activation, swiglu_limit=2)
+    got = wk.moe(**call | {"activation": activation}, swiglu_limit=2)
     torch.testing.assert_close(got.double(), expected, rtol=2**-9, atol=2**-7)
 
 
@@ -128,13 +87,28 @@ def test_any_layout(device, layout):
     out.assert_bands_intact()
 
 
-@pytest.mark.gpu
+@on_each_device
 @pytest.mark.parametrize("format", ["fp8", "e2m1"])
-def test_repeats_give_equal_bits(format):
-    call, _ = layer("cuda", format, tokens=(3000,))
-    first = wk.moe(**call)
-    for _ in range(20):
-        assert_same_bits(wk.moe(**call), first)
+def test_the_ranks_of_expert_parallelism_add_up_to_the_layer(device, format):
+    call, _ = layer(device, format, experts=6, bias=True)
+    total = torch.zeros_like(call["x"], dtype=torch.float32)
+    for own in ([4, 0], [1, 5], [2, 3]):
+        places = torch.full((6,), -1, dtype=torch.int32, device=device)
+        places[own] = torch.arange(2, dtype=torch.int32, device=device)
+        stacks = {k: v for k, v in call.items() if k.startswith("w_") or k.endswith("_bias")}
+        local = {k: torch.stack([stack[i] for i in own]) for k, stack in stacks.items()}
+        total += check(call | local | {"expert_map": places})
+    whole = wk.moe(**call).float()
+    assert (total - whole).norm() < 2**-7 * whole.norm()
+
+
+@on_each_device
+@pytest.mark.parametrize("tokens", [(3,), (200,)], ids=str)
+def test_acc_may_be_the_output(device, tokens):
+    call, _ = layer(device, tokens=tokens)
+    acc = torch.randn_like(call["x"])
+    expected = check(call | {"acc": acc})
+    assert_same_bits(wk.moe(**call, acc=acc, out=acc), expected)
 
 
 @on_each_device
@@ -155,6 +129,11 @@ def test_bad_arguments(device):
         ({"format": "e2m1"}, (TypeError, ValueError), "w_up"),
         ({"activation": "relu"}, ValueError, "activation is 'relu', expected one of"),
         ({"swiglu_limit": -1}, ValueError, "swiglu_limit is -1, expected a positive number"),
+        ({"activation": "relu2"}, ValueError, r"w_down holds \(5, 320, 96\)"),
+        ({"expert_map": good["topk_ids"]}, ValueError, r"expert_map .*\(all experts,\)"),
+        ({"expert_map": good["topk_ids"][0].long()}, TypeError, "expert_map has dtype int64"),
+        ({"acc": good["x"][1:]}, ValueError, r"acc has shape \(36, 320\)"),
+        ({"kernel": "fastest"}, ValueError, "kernel is 'fastest', expected"),
         ({"x": out.tensor}, ValueError, "out overlaps x"),
     ]:
         with pytest.raises(error, match=message):

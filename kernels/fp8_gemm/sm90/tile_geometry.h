@@ -12,7 +12,7 @@ inline constexpr int kScaleSlots = 2;
 
 struct TileGeometry {
   int rows, cols;
-  bool gated = false, row_scales = false;
+  bool gated = false, row_scales = false, requantizes = false;
 
   // A warpgroup starts its next product before it scales the last, where registers allow.
   constexpr bool overlaps() const {
@@ -41,6 +41,7 @@ struct TileGeometry {
     return {.rows = rows,
             .cols = cols,
             .gated = gated,
+            .requantizes = requantizes,
             .overlaps = overlaps(),
             .own_bytes = kScaleSlots * scale_slot_bytes(),
             .unrolled = scale_batch()};

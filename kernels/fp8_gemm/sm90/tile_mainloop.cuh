@@ -9,9 +9,11 @@
 
 namespace warpkiln::matmul::fp8 {
 
-template <int kRows, int kCols, bool kGated, bool kRowScales>
+template <int kRows, int kCols, bool kGated, bool kRowScales, bool kRequantizes = false>
 class TileMainloop {
-  static constexpr TileGeometry Geometry() { return {kRows, kCols, kGated, kRowScales}; }
+  static constexpr TileGeometry Geometry() {
+    return {kRows, kCols, kGated, kRowScales, kRequantizes};
+  }
   using Slot = ScaleSlot<Geometry()>;
   using Sum = float[kCols / 2];
   static constexpr int kBatch = Slot::kBatch;

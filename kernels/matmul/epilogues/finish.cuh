@@ -37,9 +37,10 @@ __device__ __forceinline__ void Activate(Activation activation, float (&values)[
 
 // The activation is gated, and `sums` has kRun gates, then their ups, and so on.
 template <int kRun, int N>
-__device__ __forceinline__ void Gate(Activation activation, const float (&sums)[2 * N],
+__device__ __forceinline__ void Gate(const Epilogue& epilogue, const float (&sums)[2 * N],
                                      float (&values)[N]) {
-  Gates::With(activation, [&](auto function) {
+  Gates::With(epilogue.activation, [&]<class Function>(Function function) {
+    if constexpr (std::is_base_of_v<GateConstants, Function>) function = {epilogue.gate};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int gate = i / kRun * 2 * kRun + i % kRun;

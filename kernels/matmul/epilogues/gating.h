@@ -12,6 +12,11 @@ constexpr bool IsGated(Activation activation) {
 // Otherwise all gate rows come before all up rows.
 constexpr bool Alternates(Activation activation) { return activation == Activation::kGptOss; }
 
+// Of gpt-oss's gate. Only an expert layer's caller can change them.
+struct GateConstants {
+  float alpha = 1.702f, limit = 7;
+};
+
 // The order in which a kernel takes the rows of b. For a gated activation, eight gate rows are
 // followed by their eight up rows, which puts a gate and its up in the same thread of any MMA.
 struct RowOrder {

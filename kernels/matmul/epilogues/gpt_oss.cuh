@@ -1,11 +1,11 @@
 #pragma once
 
-#include "kernels/matmul/activation.h"
+#include "kernels/matmul/epilogues/gating.h"
 #include "kernels/matmul/epilogues/sigmoid.cuh"
 
 namespace warpkiln::matmul::epilogues {
 
-struct GptOssGate {
+struct GptOssGate : GateConstants {
   static constexpr Activation kActivation = Activation::kGptOss;
 
   __device__ float operator()(float gate, float up) const {
@@ -14,8 +14,6 @@ struct GptOssGate {
     up = fabsf(up) > limit ? copysignf(limit, up) : up;
     return __fmul_rn(Damped(gate, -kLog2E * alpha * gate), up + 1);
   }
-
-  float alpha = 1.702f, limit = 7;
 };
 
 }  // namespace warpkiln::matmul::epilogues

@@ -52,6 +52,14 @@ concept Mainloop = requires(M loop, const TileParams& p, const M::Params& own, c
   { loop.Await(tile) } -> std::same_as<OutputTile>;  // After it, global memory may be touched.
 };
 
+// A main loop may bring the rows of a itself, in place of TMA, and then has a Store of its own too.
+// Each lane of one warp calls Gather for each tile, and arrives once on each stage.
+template <class M>
+concept Gathering = requires(const M::Params& own, Ring ring, char* stages, OutputTile tile) {
+  M::Gather(own, ring, stages, tile);
+  typename M::Store;
+};
+
 template <class M>
 struct TileArguments {
   TileParams params;
@@ -74,7 +82,7 @@ class TileBlock {
     const Ring ring(shared_ + kBarriersOffset, 0);
 #pragma unroll
     for (int first = 0; first < kMaxTileStages; first += kWarps) {
-      ring.Init(first + warp, 2, kWarps * StageRelease::kArrivalsPerWarp);
+      ring.Init(first + warp, Gathering<M> ? 33 : 2, kWarps * StageRelease::kArrivalsPerWarp);
     }
     if (warp == kWarps - 1) ring[kMaxTileStages].full.init(1);
     M::InitBarriers(shared_, warp);
@@ -95,10 +103,20 @@ class TileBlock {
     for (int i = 0; i < p_.stages; ++i, ring.Advance()) ring.AwaitEmpty();
   }
 
+  // One warp.
+  __device__ void Gather() const {
+    Ring ring(shared_ + kBarriersOffset, p_.stages);
+    p_.template ForEachTile<kCols>([&](OutputTile tile) {
+      AdmitNextKernel();
+      if constexpr (Gathering<M>) M::Gather(arguments_.own, ring, shared_ + kStagesOffset, tile);
+    });
+    asm volatile("cp.async.wait_all;" ::: "memory");
+  }
+
   // Each consumer warp. If K is split, a block has at most one tile.
   __device__ void Consume(int warp) const {
     M loop(p_, arguments_.own, Ring(shared_ + kBarriersOffset, p_.stages), shared_, warp);
-    TileStore<M::Shape()> store(arguments_.store, arguments_.out_map, shared_, warp);
+    auto store = MakeStore(warp);
     if (threadIdx.x == 0) Splits().Expect(kWarps);
     const int stages = p_.k_parts.count();
     p_.template ForEachTile<kCols>([&](OutputTile listed) {
@@ -118,6 +136,13 @@ class TileBlock {
   static constexpr int kBarriersOffset = M::Shape().barriers_offset();
   static constexpr int kStagesOffset = M::Shape().stages_offset();
 
+  __device__ auto MakeStore(int warp) const {
+    if constexpr (Gathering<M>) {
+      return typename M::Store(arguments_.own, arguments_.store, shared_, warp);
+    } else {
+      return TileStore<M::Shape()>(arguments_.store, arguments_.out_map, shared_, warp);
+    }
+  }
   __device__ int stage_bytes() const {
     constexpr int kBytes = M::Shape().stage_bytes(false);
     return M::kTakesKn ? p_.stage_bytes : kBytes;
@@ -161,6 +186,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     cutlass::arch::warpgroup_reg_dealloc<M::kProducerRegisters>();
     if (producer >= 2) {
       M::Assist(p, arguments.own, arguments.own_maps, shared, producer - 2);
+    } else if (Gathering<M> && producer == 0) {
+      block.Gather();
     } else if (cute::elect_one_sync()) {
       block.Load(producer);
     }
@@ -198,10 +225,10 @@ inline TileParams MakeTileParams(TileShape shape, const Operands& op, const Sche
 }
 
 template <Mainloop M>
-void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
+void LaunchTileWith(const typename M::Params& own, const Operands& op, const Schedule& schedule,
+                    Stream stream) {
   constexpr TileShape kShape = M::Shape();
   const TileParams p = MakeTileParams(kShape, op, schedule);
-  const typename M::Params own(op, schedule);
   const StoreParams store(op, kShape);
   const TileArguments<M> arguments{
       .params = p,
@@ -217,6 +244,11 @@ void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
       {unsigned(schedule.blocks), kShape.threads(), kShape.shared_bytes(op.b_is_kn, schedule),
        schedule.pair_m * schedule.splits},
       arguments, stream);
+}
+
+template <Mainloop M>
+void LaunchTile(const Operands& op, const Schedule& schedule, Stream stream) {
+  LaunchTileWith<M>({op, schedule}, op, schedule, stream);
 }
 
 }  // namespace warpkiln::matmul

@@ -17,6 +17,7 @@ struct TileShape {
   int rows;  // Of a: 64 for each consumer warpgroup.
   int cols;  // Rows of b.
   bool gated = false;
+  bool requantizes = false;  // Its result is FP8, and leaves 128 columns at a time.
   // What the main loop decides.
   bool holds_result = false;  // It leaves registers in which a result can wait to be stored.
   bool overlaps = true;       // A warpgroup starts each product before the last has ended.
@@ -34,6 +35,7 @@ struct TileShape {
   constexpr int box_cols() const { return out_cols() < 64 || out_cols() % 64 == 32 ? 32 : 64; }
   constexpr int boxes() const { return CeilDiv(out_cols(), box_cols()); }
   constexpr int warp_buffer_bytes() const {
+    if (requantizes) return 16 * kFp8BlockSize;
     return 16 * 2 * std::max(64, (holds_result ? 2 : boxes()) * box_cols());
   }
 

@@ -186,7 +186,7 @@ class TileStore {
         }
       }
       if constexpr (kShape.gated) {
-        Gate<4>(epilogue.activation, sums, values);
+        Gate<4>(epilogue, sums, values);
       } else {
 #pragma unroll
         for (int i = 0; i < kChunk; ++i) values[i] = sums[i];
@@ -294,7 +294,7 @@ class TileStore {
         __syncwarp();
       }
       if (first + lane >= cols) continue;
-      if constexpr (kShape.gated) Gate<kRows>(epilogue.activation, sums, column);
+      if constexpr (kShape.gated) Gate<kRows>(epilogue, sums, column);
       Finish<DownColumn>(epilogue, layer, {place.row, place.col + first + lane, place.rows, 1},
                          column);
     }

@@ -134,7 +134,7 @@ class TransposedStore {
       const int row = patch_.row + 2 * first + lane % 4 * 2, rows = patch_.end_row - row;
       if (IsGated(epilogue_.activation)) {
         float gated[kChunk / 2] = {};
-        Gate<2>(epilogue_.activation, values, gated);
+        Gate<2>(epilogue_, values, gated);
         const int col = patch_.col / 2 + lane / 4;
         Finish<Gated>(epilogue_, layer, {row, col, rows, patch_.end_col / 2 - col}, gated);
       } else {

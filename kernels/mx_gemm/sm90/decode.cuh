@@ -134,6 +134,26 @@ __device__ __forceinline__ void ScaleBlock(sm90::Fragment* fragments, __nv_bfloa
   }
 }
 
+// For mma.sync, whose K may come in any order: a thread decodes eight neighbours of each of its two
+// rows. `upper` and `lower` have a word of e2m1 codes, or two words of 8-bit ones.
+template <MxFormat kFormat, bool kFolded>
+__device__ __forceinline__ void DecodeEight(const uint32_t* upper, const uint32_t* lower,
+                                            uint32_t factors, sm90::Fragment (&fragments)[2]) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const uint32_t* words = i % 2 ? lower : upper;
+    if constexpr (kFormat == MxFormat::kE2M1) {
+      fragments[i / 4][i % 4] = WidenE2M1(words[0], i / 2);
+    } else {
+      const float2 pair = DecodeFp8Pair(words[i / 4] >> i / 2 % 2 * 16, kFormat);
+      fragments[i / 4][i % 4] = PackPair<__nv_bfloat16>(pair.x, pair.y);
+    }
+  }
+  if (kFormat == MxFormat::kE2M1 && !kFolded)
+    ScaleBlock(fragments, __float2bfloat162_rn(kE2M1Lift));
+  ScaleBlock(fragments, BitCast<__nv_bfloat162>(factors));
+}
+
 // Decodes kSteps / 2 blocks, from `stage_block` of the stage, which is `span_block` of the span.
 template <MxFormat kFormat, int kRowBytes, int kSteps, class Scales>
 __device__ __forceinline__ void Decode(const char* shared, int row_offset, int stage_block,

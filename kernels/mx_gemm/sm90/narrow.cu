@@ -159,12 +159,9 @@ class Warp {
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
         sm90::Fragment fragments[2];
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          fragments[i / 4][i % 4] = WidenE2M1(span.weights[slab][i % 2].values[word], i / 2);
-        }
-        if (!kFolded) ScaleBlock(fragments, __float2bfloat162_rn(kE2M1Lift));
-        ScaleBlock(fragments, BitCast<__nv_bfloat162>(factors));
+        DecodeEight<MxFormat::kE2M1, kFolded>(span.weights[slab][0].values + word,
+                                              span.weights[slab][1].values + word, factors,
+                                              fragments);
 #pragma unroll
         for (int i = 0; i < kTokens / 4; ++i) {
           constexpr int kOctets = kTokens / 8;

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 _ULP = 2**-24  # Half the spacing of float32, relative to a value.
-_GPT_OSS_LIMIT = 7
 
 
 class _Gate(NamedTuple):
@@ -20,11 +19,11 @@ class _Gate(NamedTuple):
         return g * self.exponent(g).sigmoid()
 
 
-_GATES = {
-    "silu": _Gate(lambda g: g, -1.278464542761),
-    "gelu_tanh": _Gate(lambda g: (8 / torch.pi) ** 0.5 * (g + 0.044715 * g**3), -0.752461422071),
-    "gpt_oss": _Gate(lambda g: 1.702 * g, -1.278464542761 / 1.702),
-}
+def _gate(activation: str, swiglu_alpha: float) -> _Gate:
+    if activation == "gelu_tanh":
+        return _Gate(lambda g: (8 / torch.pi) ** 0.5 * (g + 0.044715 * g**3), -0.752461422071)
+    alpha = swiglu_alpha if activation == "gpt_oss" else 1
+    return _Gate(lambda g: alpha * g, -1.278464542761 / alpha)
 
 
 def operands(y: Tensor, activation: str) -> tuple[Tensor, Tensor]:
@@ -36,15 +35,21 @@ def operands(y: Tensor, activation: str) -> tuple[Tensor, Tensor]:
     return y[..., : y.shape[-1] // 2], y[..., y.shape[-1] // 2 :]
 
 
-def error_after(activation: str, sums: Tensor, error: Tensor) -> Tensor:
+def error_after(
+    activation: str,
+    sums: Tensor,
+    error: Tensor,
+    swiglu_alpha: float = 1.702,
+    swiglu_limit: float = 7.0,
+) -> Tensor:
     """How far a float32 activation may be off if each of its exact `sums` is off by `error`."""
     if activation == "relu2":
         return (sums + error).relu().square() * (1 + 2 * _ULP) - sums.relu().square()
     # Each is the lowest value that a kernel may have, the exact one, and the highest.
     gates, ups = operands(torch.stack([sums - error, sums, sums + error]), activation)
     if activation == "gpt_oss":
-        gates, ups = gates.clamp(max=_GPT_OSS_LIMIT), ups.clamp(-_GPT_OSS_LIMIT, _GPT_OSS_LIMIT) + 1
-    gate = _GATES[activation]
+        gates, ups = gates.clamp(max=swiglu_limit), ups.clamp(-swiglu_limit, swiglu_limit) + 1
+    gate = _gate(activation, swiglu_alpha)
     dip = torch.full_like(gates[:1], gate.lowest).clamp(gates[:1], gates[2:])
     points = torch.cat([gates, dip])
     values = gate(points)

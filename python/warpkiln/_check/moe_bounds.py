@@ -1,8 +1,9 @@
 """The bound that each element of an expert layer's result is held to.
 
 The down projection's input is rounded, so the smallest error before it can move a value by a whole
-step. The truth therefore starts from the up projection as the grouped product gives it, which has
-checks of its own, and allows a step only to the values that are next to a tie.
+step. The worst case of the up projection would allow every value a step, and test little. So a sum
+must lie between the exact one and the grouped product's, which has checks of its own, and only the
+values that are next to a tie are allowed a step.
 """
 
 from typing import Any
@@ -12,77 +13,96 @@ from torch import Tensor
 
 import warpkiln as wk
 from warpkiln import reference
-from warpkiln._check import bounds
+from warpkiln._check import activation_bounds, bounds
+from warpkiln.reference._moe import inner_dtype, local_ids
 from warpkiln.reference._product import activate
 
-_ACTIVATION_ERROR = 2**-16  # Relative, of float32 arithmetic with an approximate exponential.
 _SUM_ERROR = 2**-20  # Relative, of a weighted sum in float32 over a token's experts.
 
 
-def _rounded_and_slack(h: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The down projection's input, and how far from it a right kernel's may be."""
-    scale = torch.ones_like(h)
-    if dtype == torch.float8_e4m3fn:
-        scale = reference.quantize_fp8(h.float())[1].repeat_interleave(128, 1)[:, : h.shape[1]]
-    low, high = ((h * (1 + s * _ACTIVATION_ERROR) / scale).to(dtype).double() for s in (-1, 1))
-    return low * scale, (high - low).abs() * scale + _ACTIVATION_ERROR * h.abs()
-
-
-def exact_and_error(
-    x: Tensor,
-    w_up: Tensor,
-    w_up_scale: Tensor,
-    w_down: Tensor,
-    w_down_scale: Tensor,
-    topk_ids: Tensor,
-    topk_weights: Tensor,
-    *,
-    format: str = "fp8",
-    up_bias: Tensor | None = None,
-    down_bias: Tensor | None = None,
-    **activation: Any,
-) -> tuple[Tensor, Tensor]:
-    tokens, experts = x.shape[:-1].numel(), len(w_up)
-    ids = topk_ids.flatten().long()
-    ids, pairs = ids.where((ids >= 0) & (ids < experts), experts).sort(stable=True)
-    token = pairs // max(topk_ids.shape[-1], 1)
-    rows = x.reshape(tokens, x.shape[-1])[token]
-    ends = ids.bincount(minlength=experts)[:experts].cumsum(0).int()
-    if format == "fp8":
-        a, a_scale = wk.quantize_fp8(rows)
-        up = wk.fp8_grouped_gemm(
-            a, w_up, a_scale, w_up_scale, offsets=ends, bias=up_bias, out_dtype=x.dtype
-        )
-        w = reference.dequantize_fp8(w_down, w_down_scale, (128, 128), dtype=torch.float64)
-        stored, share = a.dtype, bounds.FP8_RANDOM_DATA
+def _weights(call: dict[str, Any], name: str, expert: int) -> tuple[Tensor, Tensor]:
+    """An expert's matrix and bias, in float64."""
+    codes, scale = call[f"w_{name}"][expert], call[f"w_{name}_scale"][expert]
+    if (format := call.get("format", "fp8")) == "fp8":
+        block = (1, 128) if len(scale) == len(codes) else (128, 128)
+        w = reference.dequantize_fp8(codes, scale, block, dtype=torch.float64)
     else:
-        up = wk.mx_gemm(rows, w_up, None, w_up_scale, b_format=format, offsets=ends, bias=up_bias)
-        w = reference.dequantize_mx(w_down, w_down_scale, format, dtype=torch.float64)
-        stored, share = x.dtype, bounds.FLOAT32_RANDOM_DATA
-    h, slack = _rounded_and_slack(activate(up.double(), **activation), stored)
+        w = reference.dequantize_mx(codes, scale, format, dtype=torch.float64)
+    bias = call.get(f"{name}_bias")
+    return w, w.new_zeros(()) if bias is None else bias[expert].double()
 
-    exact, total_error = w.new_zeros(2, tokens, x.shape[-1])
+
+def _grouped_up(call: dict[str, Any], rows: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """What the up projection multiplies, and the grouped product's sums."""
+    w, scale = call["w_up"], call["w_up_scale"]
+    options = {"offsets": ends, "bias": call.get("up_bias"), "out_dtype": torch.float32}
+    if (format := call.get("format", "fp8")) != "fp8":
+        return rows.double(), wk.mx_gemm(rows, w, None, scale, b_format=format, **options)
+    a, a_scale = reference.quantize_fp8(rows)
+    sums = wk.fp8_grouped_gemm(a, w, a_scale, scale, batch_invariant=True, **options)
+    return reference.dequantize_fp8(a, a_scale, dtype=torch.float64), sums
+
+
+def _quantised_ends(ends: Tensor) -> Tensor:
+    """The extremes of FP8 values whose originals lie between `ends[0]` and `ends[1]`."""
+    least = ends[0].clamp(min=0) - ends[1].clamp(max=0)
+    scales = reference.quantize_fp8(torch.stack([least, ends.abs().amax(0)]))[1].double()
+    scales = scales.repeat_interleave(128, -1)[..., : ends.shape[-1]]
+    codes = (ends[:, None] / scales).float().clamp(-448, 448).to(torch.float8_e4m3fn)
+    return (codes.double().flatten(0, 1)[:, None] * scales).flatten(0, 1)
+
+
+def _inner_and_slack(call: dict[str, Any], sums: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
+    """The down projection's input, and how far from it a right kernel's may be."""
+    activation, format = call.get("activation", "silu"), call.get("format", "fp8")
+    constants = {name: call[name] for name in ("swiglu_alpha", "swiglu_limit") if name in call}
+    h = activate(sums, activation, **constants)
+    slack = activation_bounds.error_after(activation, sums, error, **constants)
+    ends = torch.stack([h - slack, h + slack]).to(inner_dtype(call["x"], format)).double()
+    ends = _quantised_ends(ends) if format == "fp8" else ends
+    return (ends.amax(0) + ends.amin(0)) / 2, (ends.amax(0) - ends.amin(0)) / 2
+
+
+def exact_and_error(call: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """`call` has the arguments of `moe`, on the device that will run it."""
+    x, topk_ids, experts = call["x"], call["topk_ids"], len(call["w_up"])
+    tokens = x.shape[:-1].numel()
+    ids, pairs = local_ids(topk_ids.flatten(), call.get("expert_map"), experts).sort(stable=True)
+    token = pairs // max(topk_ids.shape[-1], 1)
+    ends = ids.bincount(minlength=experts)[:experts].cumsum(0).int()
+    rows, grouped = _grouped_up(call, x.reshape(tokens, x.shape[-1])[token], ends)
+    is_fp8 = call.get("format", "fp8") == "fp8"
+    share = bounds.FP8_RANDOM_DATA if is_fp8 else bounds.FLOAT32_RANDOM_DATA
+
+    exact, total_error = rows.new_zeros(2, tokens, x.shape[-1])
     for expert in ids[ids < experts].unique().tolist():
         own = ids == expert
-        bias = w.new_zeros(()) if down_bias is None else down_bias[expert].double()
-        y = h[own] @ w[expert].T + bias
-        error = (slack + share * h.abs())[own] @ w[expert].abs().T + share * bias.abs()
+        w, bias = _weights(call, "up", expert)
+        sums = rows[own] @ w.T + bias
+        half = (grouped[own] - sums) / 2
+        error = bounds.FLOAT32_RANDOM_DATA * (rows[own].abs() @ w.abs().T + bias.abs())
+        h, slack = _inner_and_slack(call, sums + half, half.abs() + error)
+
+        w, bias = _weights(call, "down", expert)
+        y = h @ w.T + bias
+        error = (slack + share * h.abs()) @ w.abs().T + share * bias.abs()
         error = bounds.after_rounding(y, error, x.dtype) + _SUM_ERROR * y.abs()
-        weight = topk_weights.flatten()[pairs[own], None].double()
+        weight = call["topk_weights"].flatten()[pairs[own], None].double()
         exact.index_add_(0, token[own], weight * y)
         total_error.index_add_(0, token[own], weight.abs() * error)
-    return exact.view(x.shape), total_error.view(x.shape)
+    acc = rows.new_zeros(()) if call.get("acc") is None else call["acc"].double()
+    return exact.view(x.shape) + acc, total_error.view(x.shape) + _SUM_ERROR * acc.abs()
 
 
 def assert_expert_layer(got: Tensor, call: dict[str, Any]) -> None:
-    """`call` has the arguments of `moe`, but for `out`, on the device that computed `got`."""
-    bounds.assert_rounded(got, *exact_and_error(**call))
+    bounds.assert_rounded(got, *exact_and_error(call))
     assert_near_reference(got, call)
 
 
 def assert_near_reference(got: Tensor, call: dict[str, Any]) -> None:
     """The reference has its own up projection, so a few values land on the other side of a tie."""
-    whole = reference.moe(**call, out_dtype=torch.float64)
+    given = {k: v for k, v in call.items() if k not in ("out", "constant_weights", "kernel")}
+    whole = reference.moe(**given, out_dtype=torch.float64)
     share = 2**-6 if call.get("format", "fp8") == "fp8" else 2**-8
     if (error := (got - whole).norm()) > share * whole.norm():
         raise AssertionError(f"the result as a whole is off by {error / whole.norm():.3g}")

@@ -16,6 +16,7 @@ from warpkiln.bench import (
     _gated,
     _gemm,
     _model,
+    _moe,
     _mx_gemm,
     _quantize_fp8,
     _report,
@@ -39,6 +40,7 @@ SUITES = {
     "rms_norm": _rms_norm.SUITE,
     "decode_attention": _decode_attention.SUITE,
     "route": _route.SUITE,
+    "moe": _moe.SUITE,
     "model": _model.SUITE,
 }
 
@@ -102,7 +104,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     results: list[Result] = []
     for suite, case in tqdm(cases, unit="case", disable=None):
-        starts_group = not results or (results[-1].suite, results[-1].group) != (suite, case.group)
+        starts_group = all((done.suite, done.group) != (suite, case.group) for done in results)
         results.append(measure(suite, case, arguments.peers, starts_group, arguments.kernel))
         torch.cuda.empty_cache()
 
@@ -116,6 +118,7 @@ def run(arguments: argparse.Namespace) -> None:
             "flashinfer": version_of("flashinfer-python"),
             "humming": version_of("humming-kernels"),
             "mamba_ssm": version_of("mamba-ssm"),
+            "vllm": version_of("vllm"),
         }
         _report.write_json(arguments.json, machine, results)
     if arguments.plot:

@@ -11,6 +11,7 @@ VARIANTS: dict[str, Callable[[], list[str]]] = {
     "fp8_gemm": _C.fp8_gemm_kernels,
     "fp8_grouped_gemm": _C.fp8_grouped_gemm_kernels,
     "gemm": _C.gemm_kernels,
+    "moe": _C.moe_kernels,
     "mx_gemm": _C.mx_gemm_kernels,
     "selective_state_update": _C.selective_state_update_kernels,
 }

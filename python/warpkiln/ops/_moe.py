@@ -7,18 +7,28 @@ from torch import Tensor
 from warpkiln import _C, reference
 from warpkiln.ops._dispatch import define_op, require_tensor
 
-_KEYWORDS = ("up_bias", "down_bias", "format", "activation", "swiglu_alpha", "swiglu_limit")
+_KEYWORDS: tuple[str, ...] = (
+    "up_bias",
+    "down_bias",
+    "format",
+    "activation",
+    "swiglu_alpha",
+    "swiglu_limit",
+)
+_KEYWORDS += ("expert_map", "acc", "batch_invariant")
 
 
 def _on_cpu(*args: Any) -> None:
-    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:], strict=True))
+    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-2], strict=True))
     out.copy_(reference.moe(*args[:7], **keywords))
 
 
 _moe = define_op(
     "moe(Tensor x, Tensor w_up, Tensor? w_up_scale, Tensor w_down, Tensor? w_down_scale,"
     " Tensor topk_ids, Tensor topk_weights, Tensor(a!) out, Tensor? up_bias, Tensor? down_bias,"
-    " str format, str activation, float swiglu_alpha, float swiglu_limit) -> ()",
+    " str format, str activation, float swiglu_alpha, float swiglu_limit,"
+    " Tensor? expert_map=None, Tensor? acc=None, bool batch_invariant=False,"
+    " bool constant_weights=False, str? kernel=None) -> ()",
     _C.moe,
     _on_cpu,
 )
@@ -39,7 +49,12 @@ def moe(
     activation: str = "silu",
     swiglu_alpha: float = 1.702,
     swiglu_limit: float = 7.0,
+    expert_map: Tensor | None = None,
+    acc: Tensor | None = None,
     out: Tensor | None = None,
+    batch_invariant: bool = False,
+    constant_weights: bool = False,
+    kernel: str | None = None,
 ) -> Tensor:
     """Send each token through its experts, and add their weighted results.
 
@@ -52,14 +67,21 @@ def moe(
         format: `"fp8"` for block scales, or the weights' MX format: `"e2m1"`, `"e4m3"`, `"e5m2"`.
         up_bias: `(E, 2 * inner)`.
         down_bias: `(E, hidden)`.
-        activation: `"silu"` is `silu(gate) * up`, with the gate rows of `w_up` first. `"gpt_oss"`
-            has gate and up rows alternating, and is `(clamp(up, -limit, limit) + 1) * g *
-            sigmoid(alpha * g)` with `g = min(gate, limit)`.
+        activation: `"silu"` is `silu(gate) * up`, with the gate rows of `w_up` first, and
+            `"gelu_tanh"` is its like. `"gpt_oss"` has gate and up rows alternating, and is
+            `(clamp(up, -limit, limit) + 1) * g * sigmoid(alpha * g)` with `g = min(gate, limit)`.
+            `"relu2"` is `relu(up) ** 2`, and then `w_up` and `up_bias` have only `inner` rows.
+        expert_map: `(all experts,)` in int32: each id's index in `w_up`, or -1 to skip it.
+        acc: Is added to the result, such as a shared expert's or the residual. It may be `out`.
+        batch_invariant: Gives a token the same bits whatever the number of tokens.
+        constant_weights: Promises that no kernel still running writes the weights or their scales.
+        kernel: One of `kernels("moe")`, in place of the planner's choice.
     """
     require_tensor("x", x)
     if out is None:
         out = x.new_empty(x.shape)
     weights = (w_up, w_up_scale, w_down, w_down_scale)
-    options = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
-    _moe(x, *weights, topk_ids, topk_weights, out, *options)
+    layer = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
+    options = (expert_map, acc, batch_invariant, constant_weights, kernel)
+    _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options)
     return out

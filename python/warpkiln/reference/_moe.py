@@ -1,11 +1,27 @@
 """A mixture-of-experts layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from warpkiln.reference._fp8 import fp8_gemm
 from warpkiln.reference._mx import mx_gemm
 from warpkiln.reference._product import activate
+
+
+def local_ids(topk_ids: Tensor, expert_map: Tensor | None, experts: int) -> Tensor:
+    """Each pair's index in the weights, or `experts` if it is skipped."""
+    ids = topk_ids.long()
+    if expert_map is not None:
+        padded = torch.nn.functional.pad(expert_map.long(), (0, 1), value=-1)
+        ids = padded[ids.where((ids >= 0) & (ids < len(expert_map)), -1)]
+    return ids.where((ids >= 0) & (ids < experts), experts)
+
+
+def inner_dtype(x: Tensor, format: str) -> torch.dtype:
+    """What the activation's result is rounded to. For FP8 weights it is then quantised."""
+    return torch.bfloat16 if format == "fp8" else x.dtype
 
 
 def moe(
@@ -23,28 +39,32 @@ def moe(
     activation: str = "silu",
     swiglu_alpha: float = 1.702,
     swiglu_limit: float = 7.0,
+    expert_map: Tensor | None = None,
+    acc: Tensor | None = None,
+    batch_invariant: bool = False,
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """Each product's result is rounded to the dtype of `x`, as the kernels store it."""
+    """Nothing is rounded but the two products' inputs and the result."""
+    exactly: dict[str, Any] = {"out_dtype": torch.float64, "batch_invariant": batch_invariant}
 
     def project(
         a: Tensor, expert: int, b: Tensor, scale: Tensor | None, bias: Tensor | None
     ) -> Tensor:
         scale, bias = (None if t is None else t[expert] for t in (scale, bias))
         if format == "fp8":
-            y = fp8_gemm(a.float(), b[expert], None, scale, bias=bias, out_dtype=x.dtype)
-        else:
-            y = mx_gemm(a.to(x.dtype), b[expert], None, scale, b_format=format, bias=bias)
-        return y.double()
+            return fp8_gemm(a, b[expert], None, scale, bias=bias, **exactly)
+        return mx_gemm(a, b[expert], None, scale, b_format=format, bias=bias, **exactly)
 
     tokens = x.shape[:-1].numel()
     rows = x.reshape(tokens, x.shape[-1])
     ids, weights = (t.reshape(tokens, t.shape[-1]) for t in (topk_ids, topk_weights))
+    ids = local_ids(ids, expert_map, len(w_up))
     total = torch.zeros_like(rows, dtype=torch.float64)
-    for expert in ids[(ids >= 0) & (ids < len(w_up))].unique().tolist():
+    for expert in ids[ids < len(w_up)].unique().tolist():
         token, slot = (ids == expert).nonzero().unbind(1)
         h = project(rows[token], expert, w_up, w_up_scale, up_bias)
-        h = activate(h, activation, swiglu_alpha, swiglu_limit)
+        h = activate(h, activation, swiglu_alpha, swiglu_limit).to(inner_dtype(x, format))
         y = project(h, expert, w_down, w_down_scale, down_bias)
         total.index_add_(0, token, weights[token, slot, None].double() * y)
-    return total.reshape(x.shape).to(out_dtype or x.dtype)
+    total = total.reshape(x.shape)
+    return (total if acc is None else total + acc.double()).to(out_dtype or x.dtype)

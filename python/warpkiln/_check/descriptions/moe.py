@@ -1,38 +1,59 @@
+import torch
+
 from warpkiln import reference
 from warpkiln._check import back_ends, bounds, moe_bounds, products
 from warpkiln._check.description import Call, Description, Verifier
 from warpkiln._check.draws import FLOATS, HALVES, MX_FORMATS, Draw
+from warpkiln.reference._product import GATED
+
+
+def _routing(draw: Draw, experts: int, shape: tuple[int, ...]) -> Call:
+    weights = draw.normal(*shape, dtype=draw.option("weights_dtype", FLOATS[::-1]))
+    call: Call = {"topk_weights": weights}
+    if draw.flag("expert_map", 0.25):
+        places = [*range(experts), *[-1] * (experts * draw.option("other_ranks", [1, 0, 7]))]
+        experts = len(places)
+        places = draw.contents.sample(places, experts)
+        call["expert_map"] = draw.indices(places, max(places) + 1, dtype=torch.int32)
+    ids = draw.contents.choices(range(experts), k=weights.numel())
+    return call | {"topk_ids": draw.indices(ids, experts, weights.shape)}
 
 
 def _make(draw: Draw) -> Call:
     format = draw.option("format", ["fp8", "fp8", "fp8", "e2m1", *MX_FORMATS])
-    multiple = draw.choice([1, 16, 16]) if format == "fp8" else 32
+    multiple = draw.choice([1, 16, 16, 128]) if format == "fp8" else 32
     experts, topk = products.expert_count(draw), draw.size("topk", 7)
-    width = 700 if experts < 8 else 64
+    width = 700 if experts < 8 else 128
     hidden, inner = draw.size("n", width, multiple), draw.size("k", width, multiple)
     tokens = draw.leading(draw.size("m", 400 if experts < 8 else 4))
     x = draw.normal(*tokens, hidden, dtype=draw.option("dtype", HALVES))
-    call: Call = {"x": x, "format": format}
-    for name, n, k in (("up", 2 * inner, hidden), ("down", hidden, inner)):
+    activation = draw.option("activation", ["silu", *GATED, "relu2"])
+    call: Call = {"x": x, "format": format, "activation": activation}
+    block = (1, 128) if draw.flag("by_row", 0.15) else (128, 128)
+    up_rows = 2 * inner if activation in GATED else inner
+    for name, n, k in (("up", up_rows, hidden), ("down", hidden, inner)):
         w = draw.normal(experts, n, k) * draw.powers_of_two((experts, n, 1), -1, 1) / (k + 1) ** 0.5
         call[f"w_{name}"], call[f"w_{name}_scale"] = (
-            reference.quantize_fp8(w, (128, 128))
+            reference.quantize_fp8(w, block)
             if format == "fp8"
             else reference.quantize_mx(w, format)
         )
         if draw.flag("bias", 0.4):
             call[f"{name}_bias"] = draw.normal(experts, n, dtype=draw.option("bias_dtype", FLOATS))
-    call["activation"] = draw.option("activation", ["silu", "silu", "gpt_oss"])
+    call["swiglu_alpha"] = draw.option("swiglu_alpha", [1.702, 1.0])
     call["swiglu_limit"] = draw.option("swiglu_limit", [7.0, 1.5])
-    weights = draw.normal(*tokens, topk, dtype=draw.option("weights_dtype", FLOATS[::-1]))
-    ids = draw.contents.choices(range(experts), k=weights.numel())
-    call |= {"topk_ids": draw.indices(ids, experts, weights.shape), "topk_weights": weights}
-    return call | {"out": draw.output(x.shape, x.dtype)}
+    call |= {name: draw.flag(name, 0.2) for name in ("batch_invariant", "constant_weights")}
+    call |= _routing(draw, experts, (*tokens, topk)) | {"out": draw.output(x.shape, x.dtype)}
+    if draw.flag("acc", 0.4):
+        call["acc"] = draw.normal(*x.shape, dtype=draw.option("acc_dtype", [x.dtype, *FLOATS]))
+        if call["acc"].dtype == x.dtype and draw.flag("in_place", 0.4):
+            call["out"] = call["acc"]
+    return call
 
 
 def _expect(call: Call) -> Verifier:
-    given = {name: value for name, value in call.items() if name != "out"}
-    exact, error = moe_bounds.exact_and_error(**given)
+    given = call | ({"acc": call["acc"].clone()} if "acc" in call else {})
+    exact, error = moe_bounds.exact_and_error(given)
     # With few values, one that lands on the other side of a tie would be much of the whole.
     is_large = min(call["x"].shape[:-1].numel(), *call["w_down"].shape[1:]) >= 32
 
@@ -51,11 +72,16 @@ DESCRIPTION = Description(
     make=_make,
     examples=[
         _LAYER,
+        {**_LAYER, "k": 256, "m": 300, "acc": True},
+        {**_LAYER, "k": 128, "m": 2, "activation": "gelu_tanh", "expert_map": True},
+        {**_LAYER, "k": 336, "activation": "relu2", "dtype": torch.float16},
         {**_LAYER, "format": "e4m3"},
         {**_LAYER, "format": "e2m1", "activation": "gpt_oss", "bias": True},
     ],
     expect=_expect,
     back_ends=back_ends.MX_PRODUCTS,
-    poisonable=("x", "topk_weights", "down_bias"),
+    poisonable=("x", "topk_weights", "down_bias", "acc"),
+    elastic=("expert_map",),
+    plans=products.planning("moe"),
     expects_on_device=True,
 )

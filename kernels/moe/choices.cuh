@@ -1,0 +1,50 @@
+// Which expert each pair has chosen, and with what weight.
+#pragma once
+
+#include "kernels/common/divisor.h"
+#include "kernels/device/fetch.cuh"
+#include "kernels/moe/layer.h"
+
+namespace warpkiln::moe {
+
+class Choices {
+ public:
+  explicit Choices(const MoeArgs& args)
+      : ids_(args.topk_ids),
+        weights_(args.topk_weights),
+        topk_(std::max<int64_t>(args.topk_ids.shape[-1], 1)),
+        experts_(args.w_up.shape[0]),
+        id_limit_(args.expert_map ? args.expert_map->numel() : experts_),
+        map_(args.expert_map ? static_cast<const int*>(args.expert_map->data) : nullptr),
+        map_stride_(args.expert_map ? args.expert_map->strides[0] : 0) {}
+
+  __device__ int TokenOf(int pair) const { return topk_.Divide(pair).quotient; }
+
+  // Its index in the weights, or -1 if the pair is skipped.
+  __device__ int ExpertOf(int pair) const {
+    const int id = FetchIndex(At(ids_, pair), ids_.dtype()).Below(id_limit_);
+    if (!map_ || id < 0) return id;
+    const int expert = map_[id * map_stride_];
+    return uint32_t(expert) < uint32_t(experts_) ? expert : -1;
+  }
+
+  // In two steps, so that several loads can be in flight.
+  __device__ uint32_t FetchWeight(int pair) const {
+    return FetchFloat(At(weights_, pair), weights_.dtype());
+  }
+  __device__ float DecodeWeight(uint32_t bits) const { return DecodeFloat(bits, weights_.dtype()); }
+
+ private:
+  __device__ const char* At(const Rows& rows, int pair) const {
+    const auto [token, slot] = topk_.Divide(pair);
+    return static_cast<const char*>(rows.data()) + rows.Offset(token, slot) * SizeOf(rows.dtype());
+  }
+
+  Rows ids_, weights_;
+  Divisor topk_;
+  int experts_, id_limit_;
+  const int* map_;
+  int64_t map_stride_;
+};
+
+}  // namespace warpkiln::moe

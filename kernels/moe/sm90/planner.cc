@@ -1,0 +1,91 @@
+// When the Hopper variants serve a layer, and how they rank beside the sorted one.
+#include <cmath>
+
+#include "kernels/moe/sm90/stream_shape.h"
+#include "kernels/moe/sm90/variants.h"
+
+namespace warpkiln::moe {
+namespace {
+
+constexpr int kFewTokens = 16;
+
+// The experts that have a token, if routing is uniform.
+double LikelyExperts(const Problem& problem) {
+  const double missed = std::max(0.0, 1 - double(problem.topk) / problem.all_experts);
+  return problem.experts * (1 - std::pow(missed, problem.tokens));
+}
+
+// The steps of a block's busiest warp. Starting a slab and adding its parts count as some more.
+double WarpSteps(double slabs, int steps, int parts) {
+  const int teams = kStreamWarps / parts;
+  const double rounds = slabs > 4 * teams ? slabs / teams + 0.5 : std::ceil(slabs / teams);
+  return rounds * (CeilDiv(steps, parts) + (parts > 1 ? 0.5 : 0.25));
+}
+
+const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (device.arch != 90) return "it needs an sm_90 GPU";
+  if (problem.pairs() == 0 || problem.inner == 0) return "the experts have nothing to multiply";
+  if (!problem.weights_are_aligned) {
+    return "the rows of w_up and w_down must be contiguous and 16-byte aligned";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (const char* reason = HopperRefusal(problem, device)) return reason;
+  if (problem.batch_invariant) return "its order of summation depends on the number of tokens";
+  if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
+  if (problem.hidden % 16 || problem.inner % 16) return "hidden and inner must be multiples of 16";
+  if (int64_t{problem.pairs()} * problem.up_rows() > INT32_MAX) return "inner is too large";
+  if (problem.format.is_mx() && !problem.scales_run_along_k) {
+    return "the weights must have scales, with contiguous rows";
+  }
+  return nullptr;
+}
+
+std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts& device) {
+  const double groups = LikelyExperts(problem);
+  const double up_slabs = groups * CeilDiv(problem.up_rows(), kSlabRows) / device.sm_count;
+  const double down_slabs =
+      groups * CeilDiv(CeilDiv(problem.hidden, DownBlocks(problem, device)), kSlabRows);
+  const int up_steps = StepsOf(problem, problem.hidden),
+            down_steps = StepsOf(problem, problem.inner);
+  // An expert's weights are read again for each eight of its tokens.
+  const bool is_sparse = problem.tokens <= kFewTokens || problem.pairs() <= 3 * problem.all_experts;
+  std::vector<Schedule> schedules;
+  for (int up = 1; up <= std::min(kStreamWarps, up_steps); ++up) {
+    for (int down = 1; down <= std::min(kStreamWarps, down_steps); ++down) {
+      if (kStreamWarps % up || kStreamWarps % down) continue;
+      const double steps =
+          WarpSteps(up_slabs, up_steps, up) + WarpSteps(down_slabs, down_steps, down);
+      const float cost = (is_sparse ? 0 : kSortedCost) + steps / (steps + 100);
+      schedules.push_back({cost, up, down});
+      schedules.push_back({cost + 0.01f, up, down, true});
+    }
+  }
+  return schedules;
+}
+
+const char* GatheringRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (const char* reason = HopperRefusal(problem, device)) return reason;
+  if (!problem.format.is_fp8() || problem.up_has_row_scales) {
+    return "w_up must be FP8, with scales for blocks of 128 x 128";
+  }
+  if (problem.has_up_bias) return "it takes no up_bias";
+  const bool gated = matmul::IsGated(problem.activation);
+  if (matmul::Alternates(problem.activation) || problem.inner % (gated ? kFp8BlockSize : 16)) {
+    return "its gate or up rows would straddle the blocks of w_up_scale";
+  }
+  return nullptr;
+}
+
+std::vector<Schedule> GatheringSchedules(const Problem& problem, const DeviceFacts& device) {
+  const double rows = double(problem.pairs()) * problem.experts / problem.all_experts;
+  const double tiles = std::max(LikelyExperts(problem), rows / kGatheringTileRows) *
+                       CeilDiv(problem.up_rows(), kGatheringTileCols);
+  return {{kSortedCost + (tiles >= device.sm_count ? -0.5f : 0.5f)}};
+}
+
+}  // namespace warpkiln::moe

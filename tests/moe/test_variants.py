@@ -1,0 +1,118 @@
+"""What only a GPU shows of `moe`: each variant's values and bits, its launches and its memory."""
+
+import pytest
+import torch
+
+import warpkiln as wk
+from tests.moe.layers import check, layer
+from tests.support.tensors import assert_same_bits
+from warpkiln import _C
+from warpkiln._check.descriptions import OPS
+from warpkiln.bench._moe_layers import MODELS
+from warpkiln.ops._kernels import record_kernels
+
+pytestmark = pytest.mark.gpu
+
+BY_TOKEN = ("x", "topk_ids", "topk_weights")
+
+
+def schedules(call):
+    return OPS["moe"].schedules(call | {"out": torch.empty_like(call["x"])}, _C.device_facts(0))
+
+
+def tokens_of(call, index):
+    return call | {name: call[name][index] for name in BY_TOKEN}
+
+
+@pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    ("tokens", "hidden", "inner", "activation"),
+    [
+        (1, 2880, 320, "gpt_oss"),
+        (16, 544, 1856, "relu2"),
+        (40, 1184, 384, "silu"),
+        (700, 416, 256, "gelu_tanh"),
+        (3000, 256, 160, "relu2"),
+    ],
+)
+def test_each_variant(format, dtype, tokens, hidden, inner, activation):
+    sizes = {"tokens": (tokens,), "hidden": hidden, "inner": inner}
+    bias = activation == "gpt_oss"
+    call, _ = layer("cuda", format, dtype=dtype, bias=bias, activation=activation, **sizes)
+    for labels in schedules(call).values():
+        for label in labels[:: max(len(labels) // 5, 1)]:
+            print(label)
+            check(call, label)
+
+
+@pytest.mark.parametrize("format", ["fp8", "e2m1"])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        # Atomics once ordered an expert's rows here, and split-K added by a row's position.
+        {"tokens": (96,), "experts": 2, "topk": 2, "hidden": 512, "inner": 4096, "bias": True},
+        {"tokens": (13,), "inner": 128},
+        {"tokens": (3000,), "inner": 128},
+    ],
+    ids=str,
+)
+def test_a_token_gets_the_same_bits_wherever_it_stands(format, sizes):
+    call, _ = layer("cuda", format, **sizes)
+    for kernel in [None, *schedules(call)]:
+        first = wk.moe(**call, kernel=kernel)
+        for _ in range(20):
+            order = torch.randperm(len(first), device="cuda")
+            assert_same_bits(wk.moe(**tokens_of(call, order), kernel=kernel), first[order])
+
+
+@pytest.mark.parametrize("format", ["fp8", "e2m1"])
+def test_batch_invariant_gives_the_same_bits_in_any_batch(format):
+    call, _ = layer("cuda", format, tokens=(4096,), experts=16, hidden=1024, inner=512)
+    whole = wk.moe(**call, batch_invariant=True)
+    for tokens in (1, 2, 16, 31, 32, 300):
+        part = wk.moe(**tokens_of(call, slice(tokens)), batch_invariant=True)
+        assert_same_bits(part, whole[:tokens])
+
+
+@pytest.mark.parametrize("share", [1 / 8, 0.6, 1])
+def test_a_rank_may_get_any_share_of_the_pairs(share):
+    call, _ = layer("cuda", tokens=(20_000,), experts=4, topk=4, hidden=256, inner=128)
+    places = torch.full((32,), -1, dtype=torch.int32, device="cuda")
+    places[:4] = torch.arange(4)
+    call["topk_ids"][torch.rand(call["topk_ids"].shape, device="cuda") > share] = 17
+    check(call | {"expert_map": places})
+
+
+def model_call(name, tokens):
+    model = MODELS[name]
+    x = torch.randn(tokens, model.hidden, device="cuda", dtype=torch.bfloat16)
+    routing = dict(zip(BY_TOKEN[1:], model.routing(tokens, False), strict=True))
+    return model.arguments() | routing | {"x": x, "out": torch.empty_like(x)}
+
+
+@pytest.mark.parametrize("name", ["Qwen3-30B-A3B", "gpt-oss-20b"])
+@pytest.mark.parametrize("tokens", [1, 16])
+def test_decoding_takes_two_launches_on_hopper(name, tokens):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs an sm_90 GPU")
+    call = model_call(name, tokens)
+    with record_kernels() as launches:
+        wk.moe(**call)
+    assert launches.total() == 2
+
+
+def workspace_bytes(call):
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    wk.moe(**call)
+    return torch.cuda.max_memory_allocated() - before
+
+
+def test_the_workspace_is_little_more_than_the_rows_of_this_rank():
+    call = model_call("Qwen3-30B-A3B", 40_960)
+    results = 8 * call["x"].nbytes
+    assert workspace_bytes(call) < 1.22 * results
+    places = torch.full((1024,), -1, dtype=torch.int32, device="cuda")
+    places[::8] = torch.arange(128)
+    assert workspace_bytes(call | {"expert_map": places}) < 0.35 * results
