@@ -11,7 +11,9 @@ class TileMainloop {
  public:
   static constexpr int kDepth = kStep, kProducerRegisters = 40;
   static constexpr bool kTakesKn = !kGated;
-  static constexpr TileShape Shape() { return {kRows, kCols, kGated, /*holds_result=*/true}; }
+  static constexpr TileShape Shape() {
+    return {.rows = kRows, .cols = kCols, .gated = kGated, .holds_result = true};
+  }
 
   using Params = Encoding;
   struct Maps {
