@@ -90,7 +90,7 @@ def _race(replays: dict[str, Replay], labels: Iterable[str], rounds: int) -> dic
     for _ in range(rounds):
         for label in random.sample(list(times), len(times)):
             times[label].append(replays[label].microseconds())
-    return {label: round(statistics.median(values), 3) for label, values in times.items()}
+    return {label: round(statistics.median_low(values), 3) for label, values in times.items()}
 
 
 def sweep(op: str, shape: Shape) -> dict[str, Any]:
