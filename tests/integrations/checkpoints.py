@@ -25,6 +25,9 @@ _SIZES = {
 }
 _MODELS = {
     "llama": {"attention_bias": True},
+    "mistral": {"sliding_window": 6},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
+    "qwen3": {"tie_word_embeddings": True},
     # A dense layer, then experts.
     "qwen3_moe": {
         "num_experts": 4,

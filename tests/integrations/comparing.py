@@ -46,7 +46,7 @@ def assert_layers_agree(model, exact, bound):
     hooks = [
         compare(name)
         for name, module in model.named_modules()
-        if is_patched(module) and not re.search(r"experts\.\d|mixer$", name)
+        if is_patched(module) and not re.search(r"experts\.\d|(mixer|gate|router)$", name)
     ]
     with record_kernels() as launches:
         logits(model)

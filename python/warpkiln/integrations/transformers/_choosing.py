@@ -46,8 +46,10 @@ _NOT_A_MATRIX = "it is a convolution"
 USUAL = {EXCLUDED, _EMBEDDING, _HEAD, _ROUTER, _TIED, _FLOAT32, _READ, _ONLY_EXPERTS, _NOT_A_MATRIX}
 
 
-def check_arguments(quantize: object, exclude: Any) -> tuple[str, ...]:
+def check_arguments(quantize: object, exclude: Any, fuse: object) -> tuple[str, ...]:
     """Returns `exclude` as a tuple."""
+    if not isinstance(fuse, bool):
+        raise TypeError(f"fuse is {fuse!r}, expected True or False")
     if quantize not in (None, *SCHEMES):
         raise ValueError(f"quantize is {quantize!r}, expected None, 'fp8' or 'mxfp4'")
     many = isinstance(exclude, Iterable) and not isinstance(exclude, str)

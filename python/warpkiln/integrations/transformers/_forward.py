@@ -23,6 +23,11 @@ def is_patched(module: torch.nn.Module) -> bool:
     return isinstance(module, QuantizedLinear) or "_warpkiln_patched" in vars(module)
 
 
+def has_own_forward(module: torch.nn.Module) -> bool:
+    forward = vars(module).get(_slot(module))
+    return forward is None or getattr(forward, "__func__", None) is type(module).forward
+
+
 def require_patchable(model: torch.nn.Module, name: str) -> None:
     """Another library's wrapper may hold a step, such as an all-reduce, that we would drop.
 
@@ -31,9 +36,7 @@ def require_patchable(model: torch.nn.Module, name: str) -> None:
     owner = name.rpartition(".")[0]
     from_hub = hasattr(model.get_submodule(owner), "kernel_layer_name")
     for each in (name, owner) if from_hub and is_experts(model.get_submodule(name)) else (name,):
-        module = model.get_submodule(each)
-        forward = vars(module).get(_slot(module))
-        if forward is not None and getattr(forward, "__func__", None) is not type(module).forward:
+        if not has_own_forward(model.get_submodule(each)):
             raise NotImplementedError(
                 f"{each} has a forward from another library, expected its class's own:"
                 f" {USE_OUR_LOADER}, without tensor parallelism"

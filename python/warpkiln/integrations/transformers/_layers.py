@@ -9,6 +9,7 @@ from torch import Tensor
 from warpkiln._weight import QuantizedWeight, narrow
 from warpkiln.integrations.transformers._forward import USE_OUR_LOADER, Switch
 from warpkiln.integrations.transformers._modules import (
+    activation_name,
     has_gate,
     is_experts,
     is_gpt_oss_experts,
@@ -75,7 +76,7 @@ def _fused_activation(experts: Any) -> str | None:
         return "gpt_oss"
     if is_llama4_experts(experts) or getattr(experts, "has_post_expert_norm", False):
         return None
-    silu = type(getattr(experts, "act_fn", None)).__name__ in ("SiLU", "SiLUActivation")
+    silu = activation_name(getattr(experts, "act_fn", None)) == "silu"
     return "silu" if silu and experts.has_gate and _has_plain_gate(experts) else None
 
 

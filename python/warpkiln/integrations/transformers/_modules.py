@@ -7,6 +7,19 @@ from typing import Any
 
 import torch
 
+_ACTIVATIONS = {
+    "SiLU": "silu",
+    "SiLUActivation": "silu",
+    "GELUTanh": "gelu_tanh",
+    "NewGELUActivation": "gelu_tanh",
+    "ReLUSquaredActivation": "relu2",
+}
+
+
+def activation_name(act_fn: object) -> str | None:
+    """As our products know it. They put the first two on a gate."""
+    return _ACTIVATIONS.get(type(act_fn).__name__)
+
 
 def is_experts(module: torch.nn.Module) -> bool:
     """Whether it follows transformers' interface for experts, whose decorator sets these."""

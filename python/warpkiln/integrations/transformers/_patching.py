@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 
-from warpkiln.integrations.transformers import _layers, _mamba
+from warpkiln.integrations.transformers import _layers, _mamba, _routers
 from warpkiln.integrations.transformers._choosing import USUAL, Choice, check_arguments
 from warpkiln.integrations.transformers._forward import (
     Switch,
     apply_switch,
+    has_own_forward,
     is_patched,
     require_patchable,
 )
+from warpkiln.integrations.transformers._fused import families
 from warpkiln.integrations.transformers._modules import is_experts, is_gpt_oss_experts
 from warpkiln.integrations.transformers._stored import holds_codes, is_quantized
 
@@ -29,7 +31,10 @@ class Report(dict[str, str]):
 
 
 def patch(
-    model: torch.nn.Module, quantize: str | None = None, exclude: Iterable[str] = ()
+    model: torch.nn.Module,
+    quantize: str | None = None,
+    exclude: Iterable[str] = (),
+    fuse: bool = False,
 ) -> Report:
     """Switch a transformers model to our kernels, in place. Other models are not affected.
 
@@ -43,21 +48,25 @@ def patch(
             layers. `save_pretrained` then writes a checkpoint like Qwen's or compressed-tensors'.
         exclude: Modules to leave as they are, with all that they contain. Each is a run of whole
             components of a name, such as `"layers.0"` or `"down_proj"`, and may have `*`.
+        fuse: Run whole decoder layers on our ops, and make `model.generate` replay its decode step
+            as a CUDA graph. A model or a call that cannot be fused runs as before, with a warning.
 
     Returns:
-        A dict of the modules that it changed, with the ops that each now runs. Its attribute `left`
-        is a dict of the large weights that are not quantised, with the reason for each.
+        A dict of the modules that it changed, with the ops that each now runs. An entry for experts
+        stands for their router too. The dict's attribute `left` is a dict of the large weights that
+        are not quantised, with the reason for each.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
-    choice = Choice(model, quantize, check_arguments(quantize, exclude))
-    return _patch(model, choice, quantizing=bool(quantize))
+    choice = Choice(model, quantize, check_arguments(quantize, exclude, fuse))
+    return _patch(model, choice, bool(quantize), fuse)
 
 
 def from_pretrained(
     name: Any,
     quantize: str | None = None,
     exclude: Iterable[str] = (),
+    fuse: bool = False,
     *,
     model_class: Any = None,
     **options: Any,
@@ -72,21 +81,22 @@ def from_pretrained(
         quantize: As for `patch`. Each weight is quantised as it is read, so the 16-bit model is
             never in memory.
         exclude: As for `patch`. Such a layer gets 16-bit weights even from quantised ones.
+        fuse: As for `patch`.
         model_class: The default is `transformers.AutoModelForCausalLM`.
         **options: Those of `model_class.from_pretrained`, such as `device_map`.
     """
     from warpkiln.integrations.transformers._loading import load
 
-    exclude = check_arguments(quantize, exclude)
+    exclude = check_arguments(quantize, exclude, fuse)
     model, expanded = load(name, model_class, quantize, exclude, **options)
     choice = Choice(model, quantize, exclude)
     unasked = {k: v for k, v in expanded.items() if not choice.excludes(k.rpartition(".")[0])}
     _warn("expanded quantised weights to 16 bits", unasked, stacklevel=3)
-    _patch(model, choice, quantizing=bool(quantize) and not is_quantized(model))
+    _patch(model, choice, bool(quantize) and not is_quantized(model), fuse)
     return model
 
 
-def _patch(model: Any, choice: Choice, quantizing: bool) -> Report:
+def _patch(model: Any, choice: Choice, quantizing: bool, fuse: bool) -> Report:
     _plan(model, choice)  # Whatever is refused, is refused before the weights change.
     report = Report(_quantize(model, choice) if quantizing else {})
     if not quantizing:
@@ -94,6 +104,10 @@ def _patch(model: Any, choice: Choice, quantizing: bool) -> Report:
     for name, switch in _plan(model, choice).items():
         apply_switch(model.get_submodule(name), switch)
         report[name] = switch.ops
+        if name and is_experts(model.get_submodule(name)):
+            _switch_router(model, name.rpartition(".")[0], choice)
+    if fuse:
+        report.update(_fuse(model, choice))
     if hasattr(model, "save_pretrained") and any(map(_has_narrow_experts, model.modules())):
         from warpkiln.integrations.transformers import _saving
 
@@ -107,7 +121,7 @@ def _patch(model: Any, choice: Choice, quantizing: bool) -> Report:
     modules = {name: each for name, each in model.named_modules() if not choice.excludes(name)}
     missed = {name: _mamba.MISSED for name, each in modules.items() if _mamba.is_missed(each)}
     _warn("left Mamba layers to transformers", missed, stacklevel=4)
-    if not (missed or choice.scheme or any(map(is_patched, model.modules()))):
+    if not (fuse or missed or choice.scheme or any(map(is_patched, model.modules()))):
         warnings.warn(
             "warpkiln.patch found no FP8, MX or Mamba layer. If transformers dequantised the"
             " checkpoint, load it with warpkiln.from_pretrained; to quantise this model, pass"
@@ -115,6 +129,23 @@ def _patch(model: Any, choice: Choice, quantizing: bool) -> Report:
             stacklevel=3,
         )
     return report
+
+
+def _switch_router(model: torch.nn.Module, owner: str, choice: Choice) -> None:
+    """Only our experts take its int32 ids."""
+    for leaf, module in model.get_submodule(owner).named_children():
+        switch = _routers.switch_for(module)
+        if switch and has_own_forward(module) and not choice.excludes(f"{owner}.{leaf}"):
+            apply_switch(module, switch)
+
+
+def _fuse(model: Any, choice: Choice) -> dict[str, str]:
+    if reason := families.why_not(model):
+        warnings.warn(f"warpkiln left the model unfused, because {reason}", stacklevel=4)
+        return {}
+    from warpkiln.integrations.transformers._fused.switching import fuse
+
+    return fuse(model, choice.excludes)
 
 
 def _quantize(model: Any, choice: Choice) -> dict[str, str]:
