@@ -43,7 +43,10 @@ def _print_comparison(before: Outcome, after: Outcome, sizes: tuple[int, int], l
 
 
 def _print_kernels(launches: Counter[tuple[str, str]]) -> None:
-    print("Kernels that ran:" if launches else "Kernels that ran: none, only the torch reference")
+    if not launches:
+        print("Kernels that ran: none, only the torch reference")
+        return
+    print("Kernels that ran, counting a CUDA graph's once:")
     for (op, kernel), count in launches.most_common():
         print(f"  {op} {kernel}: {count} launches")
 
@@ -80,7 +83,7 @@ def _compare(model: Any, tokenizer: Any, prompt: Tensor, arguments: argparse.Nam
     before = evaluate(model, tokenizer, prompt, arguments.max_new_tokens)
     print(f"bf16: {before.text}\n", flush=True)
     with record_kernels() as launches:
-        patch(model, quantize=format)
+        patch(model, quantize=format, fuse=True)
         print(f"Converted {_layers(model)} of {arguments.model} to {label}.\n", flush=True)
         after = evaluate(model, tokenizer, prompt, arguments.max_new_tokens)
     print(f"{label}: {after.text}")
@@ -91,7 +94,7 @@ def _compare(model: Any, tokenizer: Any, prompt: Tensor, arguments: argparse.Nam
 def _run_as_stored(
     model: Any, tokenizer: Any, prompt: Tensor, arguments: argparse.Namespace
 ) -> None:
-    patch(model)
+    patch(model, fuse=True)
     print(f"Loaded {_layers(model)} of {arguments.model} as they are stored, quantised.")
     print(f"Prompt: {arguments.prompt}\n", flush=True)
     with record_kernels() as launches:

@@ -26,7 +26,9 @@ class _Step:
         self.table = torch.randperm(batch * pages, device="cuda").int().view(batch, pages)
         self.lengths = self.table.new_full((batch,), tokens)
         sizes = [heads, kv_heads, kv_heads]
-        self.q, self.k, self.v = random(batch, sum(sizes), dim).split(sizes, 1)
+        self.rows = torch.arange(batch + 1, device="cuda", dtype=torch.int32)
+        self.qkv = random(batch, sum(sizes), dim)
+        self.q, self.k, self.v = self.qkv.split(sizes, 1)
         self.q_norm, self.k_norm = 1 + random(2, dim) / 8
         angles = 7 * torch.rand(tokens, dim // 2, device="cuda")
         self.cos_sin = torch.cat([angles.cos(), angles.sin()], 1)
@@ -65,34 +67,79 @@ class _Step:
 
         return call
 
-    def flashinfer(self, backend: str) -> Call:
+    def flashinfer_prologue(self) -> Call:
+        """Norms, rotates and stores, and returns the query. It is four kernels."""
         import flashinfer
 
-        (batch, pages), (heads, dim) = self.table.shape, self.q.shape[1:]
-        rows = torch.arange(batch + 1, device="cuda", dtype=torch.int32)
-        starts, indices, positions = rows * pages, self.table.flatten(), self.lengths - 1
-        last = positions % _PAGE + 1
+        starts, indices, last = self._ragged_table()
+        rows, positions, dim = self.rows[:-1], self.lengths - 1, self.q.shape[2]
+
+        def call(cache: Tensor) -> Tensor:
+            q: Tensor = flashinfer.rmsnorm(self.q, self.q_norm, _EPS, enable_pdl=True)
+            k = flashinfer.rmsnorm(self.k, self.k_norm, _EPS, enable_pdl=True)
+            flashinfer.apply_rope_with_cos_sin_cache_inplace(
+                positions, q.flatten(1), k.flatten(1), dim, self.cos_sin
+            )
+            flashinfer.append_paged_kv_cache(
+                k, self.v, rows, positions, cache.unbind(), indices, starts, last
+            )
+            return q
+
+        return call
+
+    def vllm_prologue(self) -> Call:
+        """The same in one kernel."""
+        from vllm._custom_ops import fused_qknorm_rope_cache
+
+        positions = self.lengths.long() - 1
+        slots = self.table[:, -1] * _PAGE + positions % _PAGE
+        inputs = (self.qkv.flatten(1), self.q_norm, self.k_norm, self.cos_sin.bfloat16())
+        _, heads, dim = self.q.shape
+        sizes = (heads, self.k.shape[1], dim, dim)
+
+        def call(cache: Tensor) -> Tensor:
+            q: Tensor = fused_qknorm_rope_cache(*inputs, positions, slots, *cache, *sizes, _EPS)[0]
+            return q.view_as(self.q)
+
+        return call
+
+    def flashinfer(self, backend: str, make_prologue: Callable[[], Call]) -> Call:
+        import flashinfer
+
+        prologue, (_, heads, dim) = make_prologue(), self.q.shape
         workspace = torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
         wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
             workspace, use_tensor_cores=True, backend=backend
         )
         sizes = (heads, self.k.shape[1], dim, _PAGE)
-        wrapper.plan(starts, indices, last, *sizes, q_data_type=self.q.dtype)
+        wrapper.plan(*self._ragged_table(), *sizes, q_data_type=self.q.dtype)
+        return lambda cache: wrapper.run(prologue(cache), cache.unbind(), enable_pdl=True)
 
-        def call(cache: Tensor) -> Tensor:
-            q = flashinfer.rmsnorm(self.q, self.q_norm, _EPS, enable_pdl=True)
-            k = flashinfer.rmsnorm(self.k, self.k_norm, _EPS, enable_pdl=True)
-            flashinfer.apply_rope_with_cos_sin_cache_inplace(
-                positions, q.view(batch, -1), k.view(batch, -1), dim, self.cos_sin
-            )
-            caches = cache.unbind()
-            flashinfer.append_paged_kv_cache(
-                k, self.v, rows[:-1], positions, caches, indices, starts, last
-            )
-            result: Tensor = wrapper.run(q, caches, enable_pdl=True)
-            return result
+    def flash_attention(self) -> Call:
+        """Its schedule is made once for all layers, as in vLLM, and so is not timed."""
+        from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
-        return call
+        prologue, (batch, heads, dim) = self.vllm_prologue(), self.q.shape
+        sizes = (batch, 1, self.tokens, heads, self.k.shape[1], dim)
+        schedule = get_scheduler_metadata(
+            *sizes, self.lengths, cu_seqlens_q=self.rows, page_size=_PAGE, causal=True
+        )
+        attend = partial(
+            flash_attn_varlen_func,
+            max_seqlen_q=1,
+            cu_seqlens_q=self.rows,
+            max_seqlen_k=self.tokens,
+            seqused_k=self.lengths,
+            causal=True,
+            block_table=self.table,
+            scheduler_metadata=schedule,
+            fa_version=3,
+        )
+        return lambda cache: attend(prologue(cache), *cache)
+
+    def _ragged_table(self) -> tuple[Tensor, Tensor, Tensor]:
+        last = (self.lengths - 1) % _PAGE + 1
+        return self.rows * self.table.shape[1], self.table.flatten(), last
 
 
 def _trial(*shape: int) -> Trial:
@@ -100,7 +147,11 @@ def _trial(*shape: int) -> Trial:
     ring = [step.cache, *(step.cache.clone() for _ in range(ring_length(step.cache.nbytes) - 1))]
     contestants: dict[str, Callable[[], Call]] = {OURS: lambda: step.ours}
     contestants["torch"] = partial(step.in_torch, ring)
-    contestants |= {f"flashinfer {name}": partial(step.flashinfer, name) for name in ("fa2", "fa3")}
+    contestants["vllm fa3"] = step.flash_attention
+    for backend in ("fa2", "fa3"):
+        attend = partial(step.flashinfer, backend)
+        contestants[f"flashinfer {backend}"] = partial(attend, step.flashinfer_prologue)
+        contestants[f"flashinfer {backend} after vllm"] = partial(attend, step.vllm_prologue)
     expected = step.in_torch(ring[:1])(ring[0]).float()
     return Trial(ring, expected, contestants, bytes=step.cache.nbytes)
 

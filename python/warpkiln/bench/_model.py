@@ -1,84 +1,94 @@
-"""A step of a whole model with random weights, on our kernels and on the fastest peers'."""
+"""`generate` of a fused and quantised model, beside transformers' own in bfloat16."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from warpkiln.bench._model_blocks import HIDDEN, Attention, Block, Mamba2, Mlp, Norm, random
-from warpkiln.bench._model_kernels import REFERENCE, Kernels, NoPeerError, fastest_peers, ours
-from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial
+from warpkiln._usage import require_extra
+from warpkiln.bench._model_shapes import MODELS, random_model
+from warpkiln.bench._suite import OURS, Case, Suite, Trial
+from warpkiln.integrations.transformers._modules import is_experts
 
-# The vocabulary, and the blocks: attention (*), with rotary positions (R); Mamba-2 (M); and an MLP
-# with SwiGLU (S) or with a squared ReLU (-).
-MODELS = {
-    "Qwen3-8B": (151936, "RS" * 36),
-    "Nemotron-H 8B": (131072, "M-M-M-M*-" + "M-M-M-M-M*-" * 3 + "M-M-M-M-M-"),
-}
-_CONTEXT = 512  # The tokens that a decoded one attends to.
+_CONTEXT = 512  # The prompt before the tokens that are decoded.
+_NEW_TOKENS = 18
 
 
-class Model:
-    """Block-scaled FP8, but for the embedding and the head. It predicts each last token's next."""
+class Generation:
+    """Greedy search on a batch of prompts."""
 
-    def __init__(self, name: str, batch: int, tokens: int) -> None:
-        vocabulary, pattern = MODELS[name]
-        context = _CONTEXT if tokens == 1 else tokens
-        # Larger branches would let rounding noise grow until no two sides' logits agreed.
-        gain = 0.4 / len(pattern) ** 0.5
-        kinds: dict[str, Callable[[], Block]] = {
-            "*": partial(Attention, batch, tokens, context, gain, rotary=False),
-            "R": partial(Attention, batch, tokens, context, gain, rotary=True),
-            "M": partial(Mamba2, batch, gain),
-            "S": partial(Mlp, 12288, gain, gated=True),
-            "-": partial(Mlp, 21504, gain, gated=False),
-        }
-        with torch.device("cuda"):
-            self._ids = torch.randint(vocabulary, (batch, tokens))
-            self._embedding, self._head = random(vocabulary, HIDDEN), random(vocabulary, HIDDEN)
-            self._blocks = [(Norm(HIDDEN), kinds[kind]()) for kind in pattern]
-            self._norm = Norm(HIDDEN)
-        self.reset()
-        weights = sum(
-            block.up.weight.numel() + block.down.weight.numel() for _, block in self._blocks
+    def __init__(self, model: Any, prompt: Tensor, new_tokens: int, **options: Any) -> None:
+        mask = torch.ones_like(prompt)
+        self._generate = partial(
+            model.generate, prompt, attention_mask=mask, max_new_tokens=new_tokens, **options
         )
-        self.bytes = weights + self._head.nbytes
-        self.flops = 2 * batch * (tokens * weights + self._head.numel())
 
-    def reset(self) -> None:
-        for _, block in self._blocks:
-            if isinstance(block, Mamba2):
-                block.reset()
+    def __call__(self, _: object = None) -> Tensor:
+        """The last logits, with every new token forced to 0 so that all sides have one input."""
+        seen = []
 
-    def logits(self, kernels: Kernels) -> Tensor:
-        x = self._embedding[self._ids]
-        for norm, block in self._blocks:
-            x = x + block(kernels, norm(x))
-        return kernels.head(self._head, self._norm(x[:, -1]))
+        def force(input_ids: Tensor, scores: Tensor) -> Tensor:
+            seen.append(scores)
+            return torch.zeros_like(scores).index_fill_(1, input_ids.new_zeros(1), 1)
+
+        self._generate(logits_processor=[force])
+        return seen[-1]
+
+    def microseconds(self) -> float:
+        """Until the only token, or else for each token after the second, with the host's time."""
+        events = []
+
+        def record(input_ids: Tensor | None = None, scores: Any = None) -> Any:
+            events.append(torch.cuda.Event(enable_timing=True))
+            events[-1].record()
+            return scores
+
+        record()
+        self._generate(logits_processor=[record])
+        timed = events[2:] or events
+        timed[-1].synchronize()
+        return float(timed[0].elapsed_time(timed[-1])) * 1e3 / (len(timed) - 1)
 
 
-def _absent(reason: NoPeerError) -> Call:
-    raise reason
+def _bytes_a_token(model: Any) -> int:
+    """The weights that one token needs."""
+    total = 0.0
+    for module in model.modules():
+        if not isinstance(module, torch.nn.Embedding):
+            share = (
+                model.config.num_experts_per_tok / module.num_experts if is_experts(module) else 1
+            )
+            total += share * sum(each.nbytes for each in module.parameters(recurse=False))
+    return int(total)
 
 
+@torch.no_grad()
 def _trial(name: str, batch: int, tokens: int) -> Trial:
-    model = Model(name, batch, tokens)
-    expected = model.logits(REFERENCE).float()
+    require_extra("demo", "transformers")
+    torch.compiler.reset()  # It keeps the last case's model.
+    gc.collect()
+    model, decodes = random_model(name, fused=True), tokens == 1
+    size, new_tokens = (_CONTEXT, _NEW_TOKENS) if decodes else (tokens, 1)
+    prompt = torch.randint(model.config.vocab_size, (batch, size), device=model.device)
+    whole = torch.nn.functional.pad(prompt, (0, new_tokens - 1))
+    expected = model(whole, use_cache=False, logits_to_keep=1).logits[:, -1].float()
+    plain = []
 
-    def running(kernels: Kernels) -> Callable[[], Call]:
-        return lambda: lambda _: model.logits(kernels)
+    def theirs(**options: Any) -> Generation:
+        if not plain:
+            plain.append(random_model(name, fused=False))
+        return Generation(plain[0], prompt, new_tokens, **options)
 
-    contestants = {
-        OURS: running(ours()),
-        f"{OURS} constant_weights": running(ours(constant_weights=True)),
+    contestants: dict[str, Any] = {
+        OURS: partial(Generation, model, prompt, new_tokens),
+        "transformers eager": theirs,
     }
-    try:
-        peers, winners = fastest_peers(model.logits)
-        contestants[f"peers ({', '.join(winners)})"] = running(peers)
-    except NoPeerError as error:
-        contestants["peers"] = partial(_absent, error)
-    return Trial([None], expected, contestants, model.bytes, model.flops, model.reset, is_long=True)
+    if decodes:  # With this cache, transformers compiles its decode step into a CUDA graph.
+        contestants["transformers compiled"] = partial(theirs, cache_implementation="static")
+    return Trial([None], expected, contestants, _bytes_a_token(model), times_itself=True)
 
 
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:

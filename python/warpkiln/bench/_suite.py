@@ -29,8 +29,8 @@ class Trial:
     reset: Callable[[], object] = lambda: None
     # Prepares our call with the planner's choice among the kernels whose names start so.
     restricted: Callable[[str], Call] | None = None
-    # A call takes milliseconds, so one fills a graph, and its host time is of no interest.
-    is_long: bool = False
+    # The calls cannot be captured. Each has a method `microseconds`, which counts the host's time.
+    times_itself: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, cast
 
 import torch
 
@@ -13,9 +13,13 @@ from warpkiln.bench._suite import OURS, Call, Case, Result, Trial
 from warpkiln.ops._kernels import record_kernels
 
 _MIN_CALLS = 8
-_ROUNDS = 9
+_ROUNDS, _LONG_ROUNDS = 9, 3
 _HOST_CALLS = 100
 _MAX_RELATIVE_ERROR = 0.05  # Only catches a wrong call: the tests hold the real bounds.
+
+
+class Timer(Protocol):
+    def microseconds(self) -> float: ...
 
 
 class Replay:
@@ -58,7 +62,7 @@ def _host_us(call: Call, item: Any) -> float:
     return statistics.median(times)
 
 
-def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Replay:
+def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Timer:
     call = trial.contestants[name]()
     trial.reset()
     torch.cuda.synchronize()
@@ -72,8 +76,8 @@ def _enter(name: str, trial: Trial, result: Result, host_times: bool) -> Replay:
     error = (got.float() - trial.expected).norm() / trial.expected.norm()
     if not error <= _MAX_RELATIVE_ERROR:
         raise ArithmeticError(f"its result is wrong, with a relative error of {error:.3g}")
-    if trial.is_long:
-        return Replay(call, trial.ring, min_calls=1)
+    if trial.times_itself:
+        return cast(Timer, call)
     if host_times:
         result.host_us[name] = round(_host_us(call, trial.ring[0]), 2)
     return Replay(call, trial.ring)
@@ -110,7 +114,7 @@ def measure(
     # Clocks sag under load, so the contestants take turns, in a rotating order.
     times: dict[str, list[float]] = {name: [] for name in replays}
     names = list(replays)
-    for turn in range(_ROUNDS):
+    for turn in range(_LONG_ROUNDS if trial.times_itself else _ROUNDS):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             times[name].append(replays[name].microseconds())
