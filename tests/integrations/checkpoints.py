@@ -35,6 +35,8 @@ _MODELS = {
         "moe_intermediate_size": 128,
         "mlp_only_layers": [0],
     },
+    "mamba": {"state_size": 16, "time_step_min": 0.02, "time_step_max": 0.5},
+    "mamba2": {"state_size": 32, "num_heads": 6, "n_groups": 2, "chunk_size": 8},
     # Mamba, then experts with no gate and a squared ReLU.
     "nemotron_h": {
         "layers_block_type": ["mamba", "moe", "attention"],

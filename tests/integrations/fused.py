@@ -12,6 +12,7 @@ MASK = (torch.arange(9) >= torch.tensor([[0], [5], [8]])).long()  # Padded on th
 # Of a step's logits, in norm. The twins round differently, and with FP8 weights that moves some
 # activations to the next code. A wrong position, window or norm gives 0.3 or more.
 BOUNDS = {None: 2**-4, "mxfp4": 2**-4, "fp8": 2**-2.5}
+HYBRID = {"layers_block_type": ["mamba", "mlp", "attention"]}
 
 
 def twins(kind, quantize, device, **changes):
@@ -43,6 +44,8 @@ def assert_follows(output, unfused, bound, mask=MASK):
     ids, got = output.sequences[:, :-1], torch.stack(output.logits, 1)
     mask = torch.nn.functional.pad(mask, (0, ids.shape[1] - mask.shape[1]), value=1).to(ids.device)
     positions = (mask.cumsum(-1) - 1).clamp(min=0)
-    expected = unfused(ids, mask, positions).logits[:, -got.shape[1] :].float()
+    expected = (
+        unfused(ids, attention_mask=mask, position_ids=positions).logits[:, -got.shape[1] :].float()
+    )
     errors = (got - expected).norm(dim=-1) / expected.norm(dim=-1)
     assert errors.max() < bound, errors

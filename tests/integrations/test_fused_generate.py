@@ -9,7 +9,7 @@ import tokenizers
 import torch
 import transformers
 
-from tests.integrations.fused import BOUNDS, MASK, PROMPT, assert_follows, generate, twins
+from tests.integrations.fused import BOUNDS, HYBRID, MASK, PROMPT, assert_follows, generate, twins
 from tests.support.devices import DEVICES
 from tests.support.tensors import assert_same_bits
 from warpkiln.integrations.transformers._fused import decoder, decoding
@@ -84,6 +84,22 @@ def test_a_conversation_continues_from_the_cache(models):
     for each in models:
         output = generate(each, 3, prompt, mask, past_key_values=copy.deepcopy(cache))
         assert_follows(output, unfused, BOUND)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("kind", "changes"), [("mamba", {}), ("nemotron_h", HYBRID)])
+def test_an_early_stop_returns_the_states_of_the_last_token(kind, changes, device):
+    stop = [lambda ids, scores: torch.full_like(ids[:, 0], ids.shape[1] == 13).bool()]
+    options = {"logits_processor": [_scripted], "stopping_criteria": stop}
+    models = twins(kind, None, device, **changes)
+    got, expected = (generate(each, 8, **options)[-1].layers[0] for each in models)
+    for name in ("conv_states", "recurrent_states"):
+        ours, theirs = (getattr(each, name)[0].float() for each in (got, expected))
+        assert (ours - theirs).norm() < BOUND * theirs.norm()
+    counts = [int(getattr(each, "cumulative_length_linear", 0)) for each in (got, expected)]
+    assert counts[0] == counts[1]
+    tokens = generate(models[0], 8, return_dict_in_generate=False, stopping_criteria=stop)
+    assert torch.equal(tokens, generate(models[0], 8).sequences[:, :13])
 
 
 def test_embeddings_and_chunks_as_the_prompt(models):

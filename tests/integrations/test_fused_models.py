@@ -7,7 +7,7 @@ import torch
 
 import warpkiln as wk
 from tests.integrations import checkpoints, comparing
-from tests.integrations.fused import BOUNDS, assert_follows, generate, twins
+from tests.integrations.fused import BOUNDS, HYBRID, assert_follows, generate, twins
 from tests.support.devices import DEVICES
 from tests.support.tensors import assert_same_bits
 from warpkiln.integrations.transformers._fused import decoding
@@ -31,6 +31,12 @@ CASES = {
     "qwen3, fp8 in whole blocks": ("qwen3", "fp8", {"head_dim": 128}),
     "qwen3-moe, fp8": ("qwen3_moe", "fp8", {"num_experts_per_tok": 4}),
     "gpt-oss": ("gpt_oss", "mxfp4", {"num_experts_per_tok": 4, "sliding_window": 6}),
+    "mamba": ("mamba", None, {}),
+    "mamba2, fp8": ("mamba2", "fp8", {}),
+    "mamba2, a 16-bit stream": ("mamba2", None, {"residual_in_fp32": False}),
+    "nemotron-h": ("nemotron_h", None, HYBRID),
+    "nemotron-h with experts": ("nemotron_h", "mxfp4", {"num_experts_per_tok": 4}),
+    "nemotron-h with experts, fp8": ("nemotron_h", "fp8", {"num_experts_per_tok": 4}),
 }
 
 
@@ -43,8 +49,9 @@ def test_a_padded_batch_gets_the_unfused_logits(case, device):
         output = generate(model)
     assert_follows(output, unfused, BOUNDS[quantize])
     assert model in decoding.IDLE
-    attention = sum(count for (op, _), count in launches.items() if op == "decode_attention")
-    assert attention == (2 if device == "cuda" else 0)  # Each layer's is captured once.
+    ops = ("decode_attention", "selective_state_update")
+    steps = sum(count for (op, _), count in launches.items() if op in ops)
+    assert steps == (2 if device == "cuda" else 0)  # Each layer's is captured once.
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -9,6 +9,7 @@ from torch import Tensor
 from warpkiln._weight import QuantizedWeight, narrow
 from warpkiln.integrations.transformers._forward import USE_OUR_LOADER, Switch
 from warpkiln.integrations.transformers._modules import (
+    GATED,
     activation_name,
     has_gate,
     is_experts,
@@ -76,8 +77,10 @@ def _fused_activation(experts: Any) -> str | None:
         return "gpt_oss"
     if is_llama4_experts(experts) or getattr(experts, "has_post_expert_norm", False):
         return None
-    silu = activation_name(getattr(experts, "act_fn", None)) == "silu"
-    return "silu" if silu and experts.has_gate and _has_plain_gate(experts) else None
+    name = activation_name(getattr(experts, "act_fn", None))
+    if experts.has_gate:
+        return name if name in GATED and _has_plain_gate(experts) else None
+    return None if name in GATED else name
 
 
 def _block_diagonal_switch(name: str, module: Any, stored: Stored) -> Switch:
@@ -116,11 +119,11 @@ def _fused_experts(
     hidden_states: Tensor,
     top_k_index: Tensor,
     top_k_weights: Tensor,
+    **options: Any,
 ) -> Tensor:
     up_bias, down_bias = _biases(self)
-    limits: dict[str, Any] = {}
     if activation == "gpt_oss":
-        limits = {"swiglu_alpha": self.alpha, "swiglu_limit": self.limit}
+        options.update(swiglu_alpha=self.alpha, swiglu_limit=self.limit)
     return moe(
         narrow(hidden_states),
         *up.weight(self).operands(),
@@ -131,7 +134,7 @@ def _fused_experts(
         up_bias=up_bias,
         down_bias=down_bias,
         activation=activation,
-        **limits,
+        **options,
     ).to(hidden_states.dtype)
 
 

@@ -14,10 +14,11 @@ _ACTIVATIONS = {
     "NewGELUActivation": "gelu_tanh",
     "ReLUSquaredActivation": "relu2",
 }
+GATED = ("silu", "gelu_tanh")  # Our products put these on a gate.
 
 
 def activation_name(act_fn: object) -> str | None:
-    """As our products know it. They put the first two on a gate."""
+    """As our products know it."""
     return _ACTIVATIONS.get(type(act_fn).__name__)
 
 

@@ -61,8 +61,10 @@ def _softmax(self: Any, hidden_states: Tensor, **options: Any) -> tuple[Tensor, 
     return logits, weights, ids
 
 
-def _like_deepseek(self: Any, hidden_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    logits = _logits(self, hidden_states, torch.float32)
+def _like_deepseek(
+    self: Any, hidden_states: Tensor, **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    logits = _logits(self, hidden_states, torch.float32, **options)
     ids, weights = route(
         logits,
         self.top_k,

@@ -7,13 +7,19 @@ import torch
 from torch import Tensor
 from transformers.generation import GenerateDecoderOnlyOutput
 
-from warpkiln.integrations.transformers._fused import families, products
+from warpkiln.integrations.transformers._fused import parts, products
 from warpkiln.integrations.transformers._fused.decoder import CAPTURE_LOCK, Decoder
 
-# What transformers calls a cache, in arguments and in outputs, depends on its release.
-CACHE = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"
+# What transformers calls a cache depends on its release, and in arguments on the model too.
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+_OUTPUT = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"
 # Each model's last decoder. It is kept apart so that copying or pickling a model leaves it out.
 IDLE: WeakKeyDictionary[Any, tuple[list[Any], Decoder]] = WeakKeyDictionary()
+
+
+def cache_in(model_kwargs: dict[str, Any]) -> Any:
+    found = (model_kwargs.get(name) for name in CACHE_NAMES)
+    return next((cache for cache in found if cache is not None), None)
 
 
 def decode(
@@ -26,7 +32,7 @@ def decode(
     model_kwargs: dict[str, Any],
 ) -> Any:
     """The prompt runs through the model's modules, and each further token through a `Decoder`."""
-    config, cache = generation_config, model_kwargs[CACHE]
+    config, cache = generation_config, cache_in(model_kwargs)
     returned = config.return_dict_in_generate
     outlives = returned or getattr(cache, "_is_user_defined", False)
     prompt, last = input_ids.shape[1], stopping_criteria.max_length
@@ -53,7 +59,8 @@ def decode(
 
         # The next step starts before we know that it is needed, so the GPU never waits for us.
         is_last = last is not None and input_ids.shape[1] >= last
-        if started and not is_last:
+        is_ahead = started and not is_last and (decoder.forgets_a_step or not outlives)
+        if is_ahead:
             logits = decoder.step(tokens)
         on_host, finished = mailbox.receive()
         if streamer is not None:
@@ -63,7 +70,8 @@ def decode(
         if not started:  # The first token has not waited for this.
             started = True
             steps = (config.max_length if last is None else last) - prompt - 1
-            decoder.start(cache, _lengths(mask, cache, model.device), steps, not outlives)
+            decoder.start(cache, mask, len(input_ids), steps, consume=not outlives)
+        if not is_ahead:
             logits = decoder.step(tokens)
 
     if started:
@@ -75,7 +83,7 @@ def decode(
         streamer.end()
     if not returned:
         return input_ids
-    return GenerateDecoderOnlyOutput(input_ids, scores=scores, logits=raw, **{CACHE: cache})
+    return GenerateDecoderOnlyOutput(input_ids, scores=scores, logits=raw, **{_OUTPUT: cache})
 
 
 def _sample(scores: Tensor) -> Tensor:
@@ -83,26 +91,23 @@ def _sample(scores: Tensor) -> Tensor:
         return torch.multinomial(scores.softmax(-1), 1)[:, 0]
 
 
-def _lengths(mask: Tensor | None, cache: Any, device: torch.device) -> Tensor:
-    if mask is None:
-        return torch.full((len(cache.layers[0].keys),), cache.get_seq_length(), device=device)
-    return mask.count_nonzero(-1).to(device)
-
-
 def _take_decoder(model: Any) -> tuple[list[Any], Decoder]:
     """While it runs, another thread finds none and makes its own."""
     known, decoder = IDLE.pop(model, (None, None))
     if decoder is None or known != _fingerprint(model):
         del decoder
-        for _, layers in families.joinable(model):
-            products.join(layers)
+        for part in parts.joinable(model):
+            products.join(part.projections)
         return _fingerprint(model), Decoder(model)
     return known, decoder
 
 
 def _fingerprint(model: Any) -> list[Any]:
     """All that a graph fixes: the tensors' places, and settings such as a router's `top_k`."""
-    found: list[Any] = [families.window_of(model.model.layers[0].self_attn)]
+    found: list[Any] = [
+        getattr(model.config, "sliding_window", None),
+        model.config.num_hidden_layers,
+    ]
     for module in model.modules():
         found.append(id(module))
         found += [value for value in vars(module).values() if type(value) in (int, float, bool)]

@@ -5,12 +5,17 @@ import warnings
 from typing import Any
 
 from torch import Tensor
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import (
+    DynamicCache,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+    LinearAttentionLayer,
+)
 
-from warpkiln.integrations.transformers._fused import families
-from warpkiln.integrations.transformers._fused.decoding import CACHE, decode
+from warpkiln.integrations.transformers._fused import families, parts
+from warpkiln.integrations.transformers._fused.decoding import CACHE_NAMES, cache_in, decode
 
-_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "past_key_values", "cache", "tokenizer"}
+_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "tokenizer", *CACHE_NAMES}
 
 
 def generate(model: Any, *args: Any, **keywords: Any) -> Any:
@@ -67,15 +72,14 @@ def _why_not_call(model: Any, call: inspect.BoundArguments) -> str | None:
 def _why_not_inputs(
     model: Any, input_ids: Tensor, config: Any, model_kwargs: dict[str, Any]
 ) -> str | None:
-    cache, mask = model_kwargs[CACHE], model_kwargs.get("attention_mask")
-    layers = model.model.layers[: model.config.num_hidden_layers]
+    cache, mask = cache_in(model_kwargs), model_kwargs.get("attention_mask")
     if type(cache) is not DynamicCache or cache.offloading:
         return f"the cache is a {type(cache).__name__}, and not a plain DynamicCache"
-    for kept, layer in zip(cache.layers, layers, strict=False):
-        windows = (None, families.window_of(layer.self_attn))
-        known = type(kept) in (DynamicLayer, DynamicSlidingWindowLayer)
-        if not known or getattr(kept, "sliding_window", None) not in windows:
-            return "the cache's layers are not the model's"
+    found = list(parts.parts_of(model))
+    if not all(_holds(cache.layers[part.layer], part) for part in found if part.layer < len(cache)):
+        return "the cache's layers are not the model's"
+    if all(part.kind != "attention" for part in found):
+        return None
     embeddings, past = model_kwargs.get("inputs_embeds"), cache.get_seq_length()
     new = (input_ids if embeddings is None else embeddings).shape[1]
     width = model_kwargs["position_ids"].shape[1]
@@ -86,6 +90,15 @@ def _why_not_inputs(
         if not (ones[:, -1].all() & (ones[:, :-1] <= ones[:, 1:]).all()):
             return "attention_mask has padding that is not on the left"
     return None
+
+
+def _holds(kept: Any, part: parts.Part) -> bool:
+    if part.is_recurrent:
+        return type(kept) is LinearAttentionLayer and not kept.record_past
+    if part.kind != "attention":
+        return True
+    known = type(kept) in (DynamicLayer, DynamicSlidingWindowLayer)
+    return known and getattr(kept, "sliding_window", None) in (None, parts.window_of(part.module))
 
 
 def _warn(reason: str) -> None:

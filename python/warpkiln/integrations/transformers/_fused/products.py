@@ -31,13 +31,25 @@ class Product(NamedTuple):
             return self.weight.linear(x, self.bias, **options)
         return gemm(x, self.weight, trans_b=True, bias=self.bias, **options)
 
-    def after_norm(self, norm: Any, x: Tensor, residual: Tensor | None, **options: Any) -> Tensor:
+    def after_norm(
+        self,
+        norm: Any,
+        x: Tensor,
+        residual: Tensor | None = None,
+        gate: Tensor | None = None,
+        **options: Any,
+    ) -> Tensor:
         weight, arguments = self.weight, (x, norm.weight, norm.variance_epsilon)
+        extras: dict[str, Any] = {
+            "residual": residual,
+            "gate": gate,
+            "group_size": group_size(norm),
+        }
         if isinstance(weight, QuantizedWeight) and weight.format == FP8:
-            a, a_scale = rms_norm_fp8(*arguments, residual=residual)
+            a, a_scale = rms_norm_fp8(*arguments, **extras)
             codes, scales = weight.operands()
             return fp8_gemm(a, codes, a_scale, scales, bias=self.bias, out_dtype=x.dtype, **options)
-        return self(rms_norm(*arguments, residual=residual), **options)
+        return self(rms_norm(*arguments, **extras), **options)
 
     def refresh(self) -> None:
         """Copy the scales again, since the model may have loaded others."""
@@ -45,6 +57,10 @@ class Product(NamedTuple):
             source, rows = self.spread
             copy = self.weight.scales.view(torch.uint8)
             torch.index_select(source.view(torch.uint8), 0, rows, out=copy)
+
+
+def group_size(norm: Any) -> int | None:
+    return vars(norm).get("group_size")
 
 
 def is_linear(module: Any) -> bool:

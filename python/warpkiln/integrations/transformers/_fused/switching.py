@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from warpkiln.integrations.transformers._forward import Switch, apply_switch, is_patched
-from warpkiln.integrations.transformers._fused import decoding, families, generating, products
+from warpkiln.integrations.transformers._fused import decoding, generating, parts, products
 from warpkiln.integrations.transformers._modules import activation_name
 from warpkiln.ops._rms_norm import rms_norm
 
@@ -34,7 +34,7 @@ def fuse(model: Any, excludes: Callable[[str], bool]) -> dict[str, str]:
 def _switch_for(module: Any) -> Switch | None:
     if type(module) is torch.nn.Linear:
         return Switch(_linear, "gemm")
-    if type(module).__name__.endswith("RMSNorm"):
+    if type(module).__name__.endswith(("RMSNorm", "RMSNormGated")):
         return Switch(_norm, "rms_norm")
     if hasattr(module, "gate_proj"):
         return Switch(_mlp, "gate and up as one product")
@@ -42,9 +42,9 @@ def _switch_for(module: Any) -> Switch | None:
 
 
 def _join(model: Any) -> None:
-    for _, layers in families.joinable(model):
-        if products.can_join(layers):
-            products.join(layers)
+    for part in parts.joinable(model):
+        if products.can_join(part.projections):
+            products.join(part.projections)
 
 
 def _apply(model: Any, *args: Any, **keywords: Any) -> Any:
@@ -67,12 +67,13 @@ def _linear(self: Any, input: Tensor) -> Any:
     return products.Product(self.weight, self.bias)(input)
 
 
-def _norm(self: Any, hidden_states: Tensor) -> Tensor:
-    return rms_norm(hidden_states, self.weight, self.variance_epsilon)
+def _norm(self: Any, hidden_states: Tensor, gate: Tensor | None = None) -> Tensor:
+    size = products.group_size(self)
+    return rms_norm(hidden_states, self.weight, self.variance_epsilon, gate=gate, group_size=size)
 
 
 def _mlp(self: Any, x: Tensor) -> Any:
-    layers = families.gate_and_up(self)
+    layers = [self.gate_proj, self.up_proj]
     # A compiler cannot see where tensors lie, and a hook needs its layer to be called.
     watched = torch.compiler.is_compiling() or any(
         layer._forward_hooks or layer._forward_pre_hooks for layer in layers
