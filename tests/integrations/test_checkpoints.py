@@ -40,6 +40,7 @@ CASES = {
     "experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {}),
     "gelu experts, fp8": ("qwen3_moe", "fp8", {"hidden_act": "gelu"}),
     "gelu experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {"hidden_act": "gelu"}),
+    "gelu_tanh experts": ("qwen3_moe", "fp8", {"hidden_act": "gelu_pytorch_tanh"}),
     "deepseek-v3": ("deepseek_v3", "fp8", {}),
     "nemotron-h": ("nemotron_h", "fp8", {}),
     "gpt-oss": ("gpt_oss", "mxfp4", {}),
@@ -287,10 +288,11 @@ def test_block_diagonal_layer(device):
 
 
 @on_each_device
-def test_fp4_experts_without_a_gate_and_a_skipped_choice(device):
+@pytest.mark.parametrize(("act", "power", "op"), [("relu2", 2, "moe"), ("relu", 1, "mx_gemm")])
+def test_fp4_experts_without_a_gate_and_a_skipped_choice(act, power, op, device):
     torch.manual_seed(0)
     config = transformers.Qwen3MoeConfig(
-        hidden_size=64, moe_intermediate_size=96, num_experts=2, hidden_act="relu2"
+        hidden_size=64, moe_intermediate_size=96, num_experts=2, hidden_act=act
     )
     config.expert_dtype = "fp4"
     experts = FP8Experts(config, (128, 128), scale_fmt="ue8m0", has_gate=False)
@@ -302,9 +304,9 @@ def test_fp4_experts_without_a_gate_and_a_skipped_choice(device):
         values.append(wk.dequantize_mx(codes, scales, "e2m1", dtype=torch.float32))
     x, ids = torch.randn(3, 64), torch.tensor([[1, 2], [2, 0], [0, 1]])
     weights = torch.rand(3, 2)
-    each = (x @ values[0].mT).relu().square() @ values[1].mT
+    each = (x @ values[0].mT).relu().pow(power) @ values[1].mT
     shares = torch.zeros(3, 3).scatter(1, ids, weights)[:, :2]
-    assert wk.patch(experts.to(device)) == {"": "mx_gemm"}
+    assert wk.patch(experts.to(device)) == {"": op}
     got = experts(*(tensor.to(device) for tensor in (x, ids, weights)))
     assert error(got, torch.einsum("te,etn->tn", shares, each)) < MX_BOUND
 

@@ -15,7 +15,7 @@ warnings.filterwarnings("error", "warpkiln")
 # cuDNN's attention gives other bits from run to run, with a batch of 64 on an H100.
 torch.backends.cuda.enable_cudnn_sdp(False)
 for name in MODELS:
-    model = random_model(name, fused=True, num_hidden_layers=4)
+    model = random_model(name, fused=True, depth=8)
     for shape in [(1, 300), (3, 40), (16, 40), (64, 40)]:
         prompt = torch.randint(model.config.vocab_size, shape, device="cuda")
         output = model.generate(
@@ -40,4 +40,4 @@ def test_logits_in_a_graph_equal_those_without_programmatic_dependent_launch():
         return subprocess.check_output(command, env=env, text=True).splitlines()
 
     overlapped = digests("1")
-    assert len(overlapped) == 16 and overlapped == digests("0")
+    assert len(overlapped) == 20 and overlapped == digests("0")

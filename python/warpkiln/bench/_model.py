@@ -75,7 +75,7 @@ def _trial(name: str, batch: int, tokens: int) -> Trial:
     prompt = torch.randint(model.config.vocab_size, (batch, size), device=model.device)
     whole = torch.nn.functional.pad(prompt, (0, new_tokens - 1))
     expected = model(whole, use_cache=False, logits_to_keep=1).logits[:, -1].float()
-    plain = []
+    plain: list[Any] = []
 
     def theirs(**options: Any) -> Generation:
         if not plain:

@@ -1,6 +1,7 @@
 """transformers' own model classes, at published models' sizes and with random weights."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,76 +11,89 @@ from warpkiln.integrations.transformers import patch
 
 class Shape(NamedTuple):
     model_type: str
-    quantize: str
-    config: dict[str, Any]
+    config: dict[str, Any]  # It has one layer of each kind.
+    layers: Sequence[int]  # Which of those each of the model's layers is like.
+    quantize: str = "fp8"
     exclude: tuple[str, ...] = ()  # What its publisher leaves in 16 bits.
 
 
 def _sizes(
-    vocabulary: int, layers: int, hidden: int, inner: int, heads: int, kv_heads: int, dim: int
+    vocabulary: int, hidden: int, inner: int, heads: int, kv_heads: int, dim: int, **others: Any
 ) -> dict[str, Any]:
     return {
         "vocab_size": vocabulary,
-        "num_hidden_layers": layers,
+        "num_hidden_layers": 2,
         "hidden_size": hidden,
         "intermediate_size": inner,
         "num_attention_heads": heads,
         "num_key_value_heads": kv_heads,
         "head_dim": dim,
+        **others,
     }
 
 
+_QWEN_EXPERTS = {"num_experts": 128, "moe_intermediate_size": 768, "norm_topk_prob": True}
+_HYBRID = {"num_hidden_layers": 3, "layers_block_type": ["mamba", "mlp", "attention"]}
 MODELS = {
-    "SmolLM2-135M": Shape("llama", "fp8", _sizes(49152, 30, 576, 1536, 9, 3, 64)),
-    "Qwen3-8B": Shape("qwen3", "fp8", _sizes(151936, 36, 4096, 12288, 32, 8, 128)),
+    "SmolLM2-135M": Shape("llama", _sizes(49152, 576, 1536, 9, 3, 64), [0, 1] * 15),
+    "Qwen3-8B": Shape("qwen3", _sizes(151936, 4096, 12288, 32, 8, 128), [0, 1] * 18),
     "Qwen3-30B-A3B": Shape(
-        "qwen3_moe",
-        "fp8",
-        _sizes(151936, 48, 2048, 6144, 32, 4, 128)
-        | {"num_experts": 128, "moe_intermediate_size": 768, "norm_topk_prob": True},
+        "qwen3_moe", _sizes(151936, 2048, 6144, 32, 4, 128, **_QWEN_EXPERTS), [0, 1] * 24
     ),
     "gpt-oss-20b": Shape(
         "gpt_oss",
-        "mxfp4",
-        _sizes(201088, 24, 2880, 2880, 64, 8, 64) | {"num_local_experts": 32},
-        ("self_attn",),
+        _sizes(201088, 2880, 2880, 64, 8, 64, num_local_experts=32),
+        [0, 1] * 12,
+        quantize="mxfp4",
+        exclude=("self_attn",),
+    ),
+    "Nemotron-H 8B": Shape(
+        "nemotron_h",
+        _sizes(131072, 4096, 21504, 32, 8, 128, **_HYBRID),
+        ["M-*".index(kind) for kind in "M-M-M-M*-" + "M-M-M-M-M*-" * 3 + "M-M-M-M-M-"],
     ),
 }
 
 
 @torch.no_grad()
-def random_model(name: str, fused: bool, device: str = "cuda", **changes: Any) -> Any:
+def random_model(
+    name: str, fused: bool, depth: int | None = None, device: str = "cuda", **changes: Any
+) -> Any:
     """In bfloat16, or quantised and fused. It is the same on every call, and never ends a sequence.
 
-    Later layers are copies of the first two, so a quantised model never exists in 16 bits.
+    Its layers are copies of a few, so a quantised model never exists whole in 16 bits.
     """
     import transformers
 
     shape = MODELS[name]
     entries = shape.config | {"eos_token_id": None, "max_position_embeddings": 2**17} | changes
-    count, entries["num_hidden_layers"] = entries["num_hidden_layers"], 2
     config = transformers.AutoConfig.for_model(shape.model_type, **entries)
     torch.manual_seed(0)
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     model.get_input_embeddings().weight.normal_()
+    layers = shape.layers[:depth]
     for key, weight in model.named_parameters():
         # Larger branches would let rounding noise grow until no two sides' logits agreed.
-        if "o_proj" in key or "down_proj" in key:
-            weight.mul_(8 / count / config.hidden_size**0.5)
+        if any(leaf in key for leaf in ("o_proj", "out_proj", "down_proj")):
+            weight.normal_(0, 0.15 / len(layers) / config.hidden_size**0.5)
     if fused:
         patch(model, shape.quantize, shape.exclude)
-    _deepen(model, count)
+    _repeat_layers(model, layers)
     if fused:
         patch(model, fuse=True)
     return model
 
 
-def _deepen(model: Any, count: int) -> None:
-    config, layers = model.config, model.model.layers
-    for i in range(2, count):
-        layers.append(copy.deepcopy(layers[i % 2], {id(config): config}))
-        layers[i].self_attn.layer_idx = i
-    config.num_hidden_layers = count
+def _repeat_layers(model: Any, order: Sequence[int]) -> None:
+    config, originals = model.config, model.model.layers
+    model.model.layers = torch.nn.ModuleList(
+        copy.deepcopy(originals[i], {id(config): config}) for i in order
+    )
+    for i, layer in enumerate(model.model.layers):
+        for module in layer.modules():
+            if hasattr(module, "layer_idx"):
+                module.layer_idx = i
     if hasattr(config, "layer_types"):
-        config.layer_types = [config.layer_types[i % 2] for i in range(count)]
+        config.layer_types = [config.layer_types[i] for i in order]
+    config.num_hidden_layers = len(order)

@@ -39,6 +39,7 @@ class Decoder:
         self._states: dict[int, tuple[Tensor, Tensor]] = {}
         self._size = 0, 0  # The batch and the capacity.
         self._graph: Any = None
+        self._logits: Tensor | None = None  # The graph's, or None if it must be captured again.
 
     @property
     def forgets_a_step(self) -> bool:
@@ -144,7 +145,7 @@ class Decoder:
         table = torch.arange(len(lengths), dtype=torch.int32, device=lengths.device)[:, None]
         lengths = lengths.to(torch.int32, copy=True)
         self._past = Past(self._caches, self._states, table, lengths, self._step.cos_sin(capacity))
-        self._logits: Tensor | None = None
+        self._logits = None
 
     @_lasting()
     def _grow(self) -> None:

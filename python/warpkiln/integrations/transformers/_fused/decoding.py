@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from transformers.generation import GenerateDecoderOnlyOutput
+from transformers.generation.utils import GenerateDecoderOnlyOutput
 
 from warpkiln.integrations.transformers._fused import parts, products
 from warpkiln.integrations.transformers._fused.decoder import CAPTURE_LOCK, Decoder
@@ -83,7 +83,8 @@ def decode(
         streamer.end()
     if not returned:
         return input_ids
-    return GenerateDecoderOnlyOutput(input_ids, scores=scores, logits=raw, **{_OUTPUT: cache})
+    fields = {"sequences": input_ids, "scores": scores, "logits": raw, _OUTPUT: cache}
+    return GenerateDecoderOnlyOutput(**fields)
 
 
 def _sample(scores: Tensor) -> Tensor:

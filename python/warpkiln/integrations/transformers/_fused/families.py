@@ -32,7 +32,7 @@ def why_not(model: Any) -> str | None:
     cls, classes = type(model), [f"{family}ForCausalLM" for family in FAMILIES]
     if cls.__name__ not in classes or not cls.__module__.startswith("transformers.models."):
         return f"it is a {cls.__name__}, and we fuse only transformers' {', '.join(classes)}"
-    devices = set()
+    devices: set[torch.device] = set()
     for name, module in model.named_modules():
         if reason := _why_not_module(name, module, cls.__module__):
             return f"{name or 'the model'} {reason}"

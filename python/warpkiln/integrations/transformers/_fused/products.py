@@ -60,7 +60,8 @@ class Product(NamedTuple):
 
 
 def group_size(norm: Any) -> int | None:
-    return vars(norm).get("group_size")
+    size: int | None = vars(norm).get("group_size")
+    return size
 
 
 def is_linear(module: Any) -> bool:
