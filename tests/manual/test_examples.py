@@ -21,9 +21,10 @@ def stand_ins(tmp_path_factory):
     """Small models of the same kind, for the hub's models that the pages name."""
     fp8, _ = checkpoints.write(tmp_path_factory.mktemp("fp8"), "qwen3_moe", "fp8")
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "?": 1}, "?"))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(fp8)
     plain = tmp_path_factory.mktemp("plain")
     checkpoints.random_model("llama").save_pretrained(plain)
+    for folder in (fp8, plain):
+        transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
     return {"Qwen/Qwen3-30B-A3B-FP8": fp8, "HuggingFaceTB/SmolLM2-135M-Instruct": plain}
 
 
