@@ -1,5 +1,5 @@
 // out = activation((a * a_scale) @ (b * b_scale)^T + bias) + acc, with one scale for every 128
-// values along K.
+// values along K, for a row, or for a whole matrix.
 #pragma once
 
 #include <optional>
@@ -15,6 +15,10 @@ namespace warpkiln {
 
 // Tensors may have any strides. Scales are float32, bfloat16 or e8m0. A bfloat16 or float16 operand
 // takes no scale, and is quantised on the way exactly as QuantizeFp8 would.
+//
+// A scale may also be one value, or have a last dimension of 1, for whole rows. Beside such weights
+// a 16-bit `a` may come with one stored scale. Without one it is quantised by row, if the product
+// is dense, has more than 64 rows and is not batch_invariant.
 struct Fp8GemmArgs {
   TensorView a;                       // (..., K), e4m3.
   TensorView b;                       // (N, K), e4m3.

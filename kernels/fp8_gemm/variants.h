@@ -13,6 +13,7 @@ void AddStreamVariants(Table& table);
 void AddShortTileVariants(Table& table);
 void AddTallTileVariants(Table& table);
 void AddWideTileVariants(Table& table);
+void AddWholeSumVariants(Table& table);
 void AddAmdVariants(Table& table);
 void AddSm89Variants(Table& table);  // They multiply e4m3 as it is.
 void AddSm80Variants(Table& table);  // They widen it to float16.

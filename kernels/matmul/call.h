@@ -25,6 +25,10 @@ struct Call {
   std::string_view kernel;
   const Workspace& workspace;
   GateConstants gate;
+  std::optional<TensorView> b_global_scale;  // With a value for each row of b.
+  // How a 16-bit `a` becomes FP8. For kTensor, a_scale is the scale to use.
+  Fp8Block a_block = Fp8Block::k1x128;
+  bool scales_span_k = false;
 
   bool is_batch() const { return b.rank() == 3 && !groups; }
   bool has_work() const { return out.numel() > 0 && b.shape[0] > 0; }

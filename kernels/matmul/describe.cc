@@ -50,6 +50,8 @@ Problem Describe(const Call& call) {
       .scales_are_float32 = is_float32(call.a_scale) && is_float32(call.b_scale),
       .out_is_aligned_bfloat16 =
           call.out.dtype == DType::kBFloat16 && out && TmaCanStore(out->first, call.out.shape[-1]),
+      .scales_span_k = call.scales_span_k,
+      .a_block = call.a_block,
   };
 }
 

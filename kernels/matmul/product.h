@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,8 @@ struct Problem {
   bool has_bias = false, has_acc = false;
   bool scales_are_float32 = false;       // Both, as the kernel will see them.
   bool out_is_aligned_bfloat16 = false;  // And TMA can store it.
-  bool unused = false;                   // The cache of plans compares bytes, so none is padding.
+  bool scales_span_k = false;            // A row of either FP8 operand has just one.
+  Fp8Block a_block = Fp8Block::k1x128;   // How a 16-bit `a` becomes FP8.
 
   constexpr int k_blocks() const { return CeilDiv(k, kFp8BlockSize); }
   constexpr int b_scale_shift() const { return b_has_row_scales ? 0 : 7; }
@@ -78,13 +80,33 @@ struct Epilogue {
   GateConstants gate;
 };
 
+// What multiplies the sums of each row of b, if anything does.
+struct GlobalScales {
+  // `by_row` is (N, 1) or (E, N, 1).
+  static GlobalScales Of(const std::optional<TensorView>& by_row) {
+    if (!by_row) return {};
+    return {static_cast<const float*>(by_row->data), by_row->rank() > 2 ? by_row->strides[0] : 0,
+            by_row->strides[-2]};
+  }
+
+  constexpr float At(int expert, int row) const {
+    return data ? data[expert * expert_stride + row * row_stride] : 1;
+  }
+
+  const float* data = nullptr;
+  int64_t expert_stride = 0, row_stride = 0;
+};
+
 // Any stride of an input may be 0, and codes have their format's dtype.
 struct Operands : Problem {
   RowTiles row_tiles;
   MatrixStack a;  // A layer for each plane, or for each product of a batch.
   MatrixStack b;  // A layer for each expert, or for each product of a batch.
   Matrix a_scale;
-  MatrixStack b_scale;  // Row i of b has row i >> b_scale_shift() of FP8 scales.
+  // Row i of b has row i >> b_scale_shift() of FP8 scales. A row of NVFP4's is contiguous, and
+  // starts at an even address.
+  MatrixStack b_scale;
+  GlobalScales b_global_scale;
   Epilogue epilogue;
   bool b_is_constant = false;  // A kernel may read b before the previous one has ended.
   void* scratch = nullptr;     // The schedule's scratch_bytes, with any contents.

@@ -42,7 +42,7 @@ static __device__ void MultiplyTile(const Operands& op, int layer, RowTile tile,
     LoadSlab(b.col_stride <= b.row_stride, first_col, op.n, first, op.k, b_slab, [&](int i, int k) {
       if (!op.b_format.is_mx()) return DecodeAt(b, i, k);
       // Rounded as the tensor-core kernels round a weight below bfloat16's normal range.
-      return float(__nv_bfloat16(DecodeAt(b, i, k) * ScaleAt(b_scale, i, k / kMxBlockSize)));
+      return float(__nv_bfloat16(DecodeAt(b, i, k) * ScaleAt(b_scale, i, k / op.b_format.block)));
     });
     __syncthreads();
     float partial[kPerThread][kPerThread] = {};
@@ -74,8 +74,9 @@ static __device__ void MultiplyTile(const Operands& op, int layer, RowTile tile,
   for (int x = 0; x < kPerThread; ++x) {
     const int top = tile.row + row, n = first_col + col + x;
     const float bias = BiasAt(op.epilogue, tile.expert, min(n, op.n - 1));
+    const float factor = op.b_global_scale.At(tile.expert, min(n, op.n - 1));
 #pragma unroll
-    for (float& value : sum[x]) value += bias;
+    for (float& value : sum[x]) value = fmaf(value, factor, bias);
     Finish<DownColumn>(op.epilogue, layer, {top, n, tile.end_row - top, op.n - n}, sum[x]);
   }
 }

@@ -64,6 +64,8 @@ Staging::Staging(const Call& call, const Problem& problem, const Schedule& sched
         Place(Fp8ScaleShape(call.b.shape, Fp8Block::k128x128), DType::kFloat32, device, arena);
   } else if (!problem.b_is_aligned && !schedule.gathers) {
     b_ = PlaceCopy(given_b_, call, arena);
+  } else if (call.b_format.is_nvfp4() && !HasScalePairs(*call.b_scale)) {
+    b_scale_ = PlaceCopy(*call.b_scale, call, arena);
   }
 }
 
@@ -73,7 +75,9 @@ void Staging::PlaceA(bool gathers, Arena& arena) {
     a_ = Place(a.shape.With(-1, problem_.k), a_format_.codes, a.device, arena, kTmaAlignment,
                problem_.planes());
     if (a_format_.is_fp8()) {
-      a_scale_ = Place(Fp8ScaleShape(a.shape, Fp8Block::k1x128), DType::kFloat32, a.device, arena);
+      a_scale_ = call_.a_scale ? *call_.a_scale
+                               : Place(Fp8ScaleShape(a.shape, call_.a_block), DType::kFloat32,
+                                       a.device, arena);
     }
     return;
   }
@@ -96,7 +100,7 @@ void Staging::FillA(Stream stream) const {
     if (a_) Copy(call_.a, *a_, call_, stream);
     if (a_scale_) Copy(*call_.a_scale, *a_scale_, call_, stream);
   } else if (a_format_.is_fp8()) {
-    LaunchQuantizeFp8({call_.a, *a_, *a_scale_, Fp8Block::k1x128}, stream, true, used);
+    LaunchQuantizeFp8({call_.a, *a_, *a_scale_, call_.a_block}, stream, true, used);
   } else if (problem_.a_format.is_mx()) {
     LaunchDequantizeMx({call_.a, call_.a_scale, *a_, problem_.a_format.mx()}, stream, used);
   } else {
@@ -107,7 +111,9 @@ void Staging::FillA(Stream stream) const {
 Operands Staging::Prepare(Stream stream) const {
   if (call_.groups && out_) Copy(call_.out, *out_, call_, stream);  // For the rows in no group.
   if (acc_) Copy(*call_.acc, *acc_, call_, stream);
-  if (b_scale_) {
+  if (b_scale_ && call_.b_scale) {
+    Copy(*call_.b_scale, *b_scale_, call_, stream);
+  } else if (b_scale_) {
     LaunchQuantizeFp8({call_.b, *b_, *b_scale_, Fp8Block::k128x128}, stream);
   } else if (b_) {
     Copy(given_b_, *b_, call_, stream);
@@ -122,12 +128,15 @@ Operands Staging::Prepare(Stream stream) const {
   op.a = stack(a_, call_.a);
   op.b = MatrixStack::Of(b_ ? *b_ : given_b_);
   if (!a_format_.is_16bit()) op.a_scale = stack(a_scale_, call_.a_scale).first;
+  if (call_.a_block == Fp8Block::kRow) op.a_scale.col_stride = 0;
+  op.b_global_scale = GlobalScales::Of(call_.b_global_scale);
   if (b_scale_ || call_.b_scale)
     op.b_scale = MatrixStack::Of(b_scale_ ? *b_scale_ : *call_.b_scale);
   if (problem_.planes() > 1) op.a.layers = 2, op.a.layer_stride = int64_t{op.m} * op.k;
   // Codes and scales may have come as plain bytes.
   op.a.first.dtype = a_format_.codes, op.b.first.dtype = op.b_format.codes;
   if (op.b_format.is_mx()) op.a_scale.dtype = op.b_scale.first.dtype = DType::kE8M0;
+  if (op.b_format.is_nvfp4()) op.b_scale.first.dtype = DType::kE4M3;
 
   op.epilogue = {.out = stack(out_, call_.out),
                  .acc = stack(acc_, call_.acc),

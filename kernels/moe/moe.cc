@@ -8,8 +8,8 @@ namespace warpkiln {
 namespace {
 
 // Returns the bytes of the workspace. With a stream, it enqueues the layer too.
-size_t Serve(const MoeArgs& args, std::optional<Stream> stream) {
-  Validate(args);
+size_t Serve(const MoeArgs& given, std::optional<Stream> stream) {
+  const MoeArgs args = moe::Checked(given);
   CheckOnGpu({"x", args.x});
   if (args.out.numel() == 0) return 0;
   const DeviceFacts& device = FactsOf(args.x.device);

@@ -48,6 +48,7 @@ struct MoeArgs {
   bool batch_invariant = false;   // A token's bits do not depend on the number of tokens.
   bool constant_weights = false;  // As for the products.
   std::string_view kernel;        // One of MoeKernels(). Empty, the planner chooses.
+  std::optional<TensorView> w_up_global_scale, w_down_global_scale;  // Of NVFP4, as for MxGemm.
 };
 
 // Enqueues the layer on `stream`, with no synchronisation and no allocation.

@@ -50,7 +50,8 @@ std::span<const Variant> Variants() {
 
 Problem Describe(const MoeArgs& args) {
   const matmul::Format format = args.mx_format ? matmul::FormatOf(*args.mx_format) : matmul::kFp8;
-  const auto runs_along_k = [](const std::optional<TensorView>& scale) {
+  const auto runs_along_k = [&](const std::optional<TensorView>& scale) {
+    if (format.is_nvfp4()) return HasScalePairs(*scale);
     return scale && (scale->strides[-1] == 1 || scale->shape[-1] == 1);
   };
   const int experts = args.w_up.shape[0];

@@ -8,7 +8,11 @@ namespace warpkiln::moe {
 
 std::span<const Variant> Variants();
 
-// `args` is valid.
+// Throws unless the arguments are valid. The result has FP8 scales for blocks, and global scales
+// for rows, whatever the shapes that they came in.
+MoeArgs Checked(const MoeArgs& args);
+
+// `args` is such a result.
 Problem Describe(const MoeArgs& args);
 
 }  // namespace warpkiln::moe

@@ -12,7 +12,7 @@ struct Product {
   const Layer& layer;
   Activations a;
   const TensorView& b;
-  const std::optional<TensorView>&b_scale, &bias;
+  const std::optional<TensorView>&b_scale, &global_scale, &bias;
   Activation activation;
   TensorView offsets, out;
   Workspace workspace = {};
@@ -29,7 +29,8 @@ struct Product {
       return body(call);
     };
     if (const auto format = layer.args.mx_format) {
-      return with(MxGemmArgs{.b_format = format}, matmul::mx::Checked);
+      return with(MxGemmArgs{.b_format = format, .b_global_scale = global_scale},
+                  matmul::mx::Checked);
     }
     return with(Fp8GroupedGemmArgs{}, [](const auto& args) { return matmul::fp8::Checked(args); });
   }
@@ -99,12 +100,24 @@ void RunSorted(const Layer& layer, GatheringUp gathering, Arena& arena,
 
   // What only the up product reads shares its memory with what only the down product writes.
   Arena early = arena;
-  Product down{layer,          inner,
-               args.w_down,    args.w_down_scale,
-               args.down_bias, Activation::kNone,
-               offsets,        layer.TakeRows(arena, rows, problem.hidden, args.x.dtype)};
-  Product up{layer,   {},          args.w_up, args.w_up_scale, args.up_bias, problem.activation,
-             offsets, inner.values};
+  Product down{layer,
+               inner,
+               args.w_down,
+               args.w_down_scale,
+               args.w_down_global_scale,
+               args.down_bias,
+               Activation::kNone,
+               offsets,
+               layer.TakeRows(arena, rows, problem.hidden, args.x.dtype)};
+  Product up{layer,
+             {},
+             args.w_up,
+             args.w_up_scale,
+             args.w_up_global_scale,
+             args.up_bias,
+             problem.activation,
+             offsets,
+             inner.values};
   RowTileLists up_lists;
   if (gathering) {
     const int blocks = CeilDiv(problem.hidden, kFp8BlockSize);

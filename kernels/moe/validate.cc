@@ -12,17 +12,21 @@ namespace warpkiln {
 namespace {
 
 // Returns (E, N, K), counted in values.
-Dims CheckWeights(Arg weights, Arg scale, std::optional<MxFormat> format, const char* layout) {
+Dims CheckWeights(Arg weights, Arg scale, std::optional<MxFormat> format, const char* layout,
+                  std::optional<TensorView>& checked_scale) {
   CheckRank(weights, 3, 3, layout);
   if (format) return CheckMxBlocks(weights, scale, ResolveFormat(weights, format, "format"));
   CheckDType(weights, {DType::kE4M3});
-  CheckFp8WeightScale(weights, scale);
+  checked_scale = CheckFp8WeightScale(weights, scale);
   return weights.tensor->shape;
 }
 
 }  // namespace
 
-void Validate(const MoeArgs& args) {
+MoeArgs moe::Checked(const MoeArgs& args) {
+  MoeArgs checked = args;
+  const Arg up_global{"w_up_global_scale", args.w_up_global_scale};
+  const Arg down_global{"w_down_global_scale", args.w_down_global_scale};
   const Arg x{"x", args.x}, out{"out", args.out}, up{"w_up", args.w_up},
       down{"w_down", args.w_down};
   const Arg up_scale{"w_up_scale", args.w_up_scale}, down_scale{"w_down_scale", args.w_down_scale};
@@ -40,8 +44,11 @@ void Validate(const MoeArgs& args) {
   CheckRank(x, 1, Dims::kMaxRank, "(..., hidden)");
   const int halves = args.activation == MoeActivation::kRelu2 ? 1 : 2;
   const char* const up_layout = halves > 1 ? "(E, 2 * inner, hidden)" : "(E, inner, hidden)";
-  const Dims up_shape = CheckWeights(up, up_scale, args.mx_format, up_layout);
-  const Dims down_shape = CheckWeights(down, down_scale, args.mx_format, "(E, hidden, inner)");
+  const Dims up_shape = CheckWeights(up, up_scale, args.mx_format, up_layout, checked.w_up_scale);
+  const Dims down_shape =
+      CheckWeights(down, down_scale, args.mx_format, "(E, hidden, inner)", checked.w_down_scale);
+  checked.w_up_global_scale = CheckGlobalScale(up, up_global, args.mx_format);
+  checked.w_down_global_scale = CheckGlobalScale(down, down_global, args.mx_format);
   const int64_t experts = up_shape[0], inner = up_shape[1] / halves, hidden = args.x.shape[-1];
   if (const Dims expected{experts, halves * inner, hidden}; up_shape != expected) {
     Fail<ValueError>("w_up holds ", up_shape, " values, expected ", up_layout, " = ", expected);
@@ -73,10 +80,15 @@ void Validate(const MoeArgs& args) {
     Fail<ValueError>("swiglu_limit is ", args.swiglu_limit, ", expected a positive number");
   }
 
-  CheckMemory({x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, map, acc, out});
-  CheckWritable(out, {x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, map});
+  CheckMemory({x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias, up_global,
+               down_global, map, acc, out});
+  CheckWritable(out, {x, up, up_scale, down, down_scale, ids, weights, up_bias, down_bias,
+                      up_global, down_global, map});
   if (args.acc && !matmul::AreSameElements(*args.acc, args.out)) CheckWritable(out, {acc});
   if (!args.kernel.empty()) FindVariant(moe::Variants(), args.kernel);
+  return checked;
 }
+
+void Validate(const MoeArgs& args) { moe::Checked(args); }
 
 }  // namespace warpkiln

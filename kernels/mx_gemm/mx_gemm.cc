@@ -16,6 +16,9 @@ Format CheckActivations(const MxGemmArgs& args) {
   const Arg a{"a", args.a};
   CheckDType(a, {DType::kBFloat16, DType::kFloat16, DType::kE4M3, DType::kE5M2, DType::kE2M1x2,
                  DType::kUInt8});
+  if (args.a_format == MxFormat::kNvfp4) {
+    Fail<ValueError>("a_format is 'nvfp4', expected 'e2m1', 'e4m3' or 'e5m2': only b may be NVFP4");
+  }
   if (SizeOf(args.a.dtype) == 1) {
     return CheckCodes(a, {"a_scale", args.a_scale}, args.a_format, "a_format");
   }
@@ -26,6 +29,14 @@ Format CheckActivations(const MxGemmArgs& args) {
   }
   CheckRank(a, 1, Dims::kMaxRank, "(..., K)");
   return {args.a.dtype};
+}
+
+const char* NoNvfp4(const Problem& problem, const DeviceFacts&) {
+  return problem.b_format.is_nvfp4() ? "it takes no NVFP4" : nullptr;
+}
+
+const char* HalfBlock(const Problem& problem, const DeviceFacts&) {
+  return problem.k % kMxBlockSize ? "K must be a multiple of 32" : nullptr;
 }
 
 }  // namespace
@@ -43,6 +54,7 @@ Call Checked(const MxGemmArgs& args) {
     CheckRank(b, 2, 2, "(N, K), or else offsets or counts");
   }
   call.b_format = CheckCodes(b, {"b_scale", args.b_scale}, args.b_format, "b_format");
+  call.b_global_scale = CheckGlobalScale(b, {"b_global_scale", args.b_global_scale}, args.b_format);
   const int64_t k = args.a.shape[-1] * call.a_format.values_per_element();
   if (const int64_t b_k = args.b.shape[-1] * call.b_format.values_per_element(); b_k != k) {
     Fail<ValueError>("b has shape ", args.b.shape, ", which is K = ", b_k,
@@ -59,6 +71,7 @@ const Table& Variants() {
     AddNarrowVariants(rows);
     AddHopperVariants(rows);
 #endif
+    const size_t first_without_nvfp4 = rows.size();
 #ifdef WARPKILN_MX_GEMM_SM100
     AddTmemVariants(rows);
 #endif
@@ -71,9 +84,11 @@ const Table& Variants() {
 #ifdef WARPKILN_MX_GEMM_SM120
     AddSm120Variants(rows);
 #endif
+    for (size_t i = first_without_nvfp4; i < rows.size(); ++i) rows[i] = Refusing(NoNvfp4, rows[i]);
 #ifdef WARPKILN_MX_GEMM_SM80
     AddSm80Variants(rows);
 #endif
+    for (Variant& row : rows) row = Refusing(HalfBlock, row);
     rows.push_back(SimtVariant());
     return WithPasses(rows);
   }();

@@ -38,6 +38,9 @@ struct MxGemmArgs {
   // Promises that no kernel that may still be running writes b, so that its first loads can
   // overlap the previous kernel.
   bool constant_weights = false;
+  // Only for NVFP4, in float32: one value, (N,), (E,) or (E, N). Absent, it is 1. Such a `b` needs
+  // its b_format, and has e4m3 scales of (N, K / 16).
+  std::optional<TensorView> b_global_scale;
 };
 
 // Enqueues the product on `stream`, with no synchronisation and no allocation.

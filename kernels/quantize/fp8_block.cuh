@@ -71,6 +71,13 @@ class Fp8Scale {
     inverse_ = __frcp_rn(scale_);
   }
 
+  // A scale that was not made from these values, which may then be of any size.
+  static __device__ Fp8Scale Given(float value) {
+    Fp8Scale scale(0);
+    scale.ordinary_ = false, scale.scale_ = value;
+    return scale;
+  }
+
   __device__ float value() const { return scale_; }
 
   template <class T, int N>

@@ -20,6 +20,24 @@ __device__ __forceinline__ float2 DecodeFp8Pair(uint16_t pair, MxFormat format) 
       __nv_cvt_fp8x2_to_halfraw2(pair, format == MxFormat::kE4M3 ? __NV_E4M3 : __NV_E5M2));
 }
 
+__device__ __forceinline__ float DecodeE4M3(uint8_t code) {
+  return DecodeFp8Pair(code, MxFormat::kE4M3).x;
+}
+
+__device__ __forceinline__ float DecodeScale(uint8_t code, MxFormat format) {
+  return format == MxFormat::kNvfp4 ? DecodeE4M3(code) : DecodeE8M0(code);
+}
+
+// What a row has of scales for 32 values.
+template <MxFormat kFormat>
+using ScaleCodes = std::conditional_t<kFormat == MxFormat::kNvfp4, uint16_t, uint8_t>;
+
+// Those of two rows, 16 bits apart, give these two float32s for the first or the last 16 values.
+__device__ __forceinline__ float2 DecodeNvfp4Scales(uint32_t codes, int half) {
+  codes >>= 8 * half;
+  return DecodeFp8Pair((codes & 0xff) | (codes >> 8 & 0xff00), MxFormat::kE4M3);
+}
+
 // Rounds to nearest even, and saturates.
 __device__ __forceinline__ uint32_t EncodeE2M1(float value) {
   const float magnitude = fminf(fabsf(value), 6);
@@ -34,6 +52,11 @@ __device__ __forceinline__ uint32_t MxScale(uint32_t amax_bits, MxFormat format)
   const int exponent = amax_bits >> 23;
   const int top = format == MxFormat::kE2M1 ? 2 : format == MxFormat::kE4M3 ? 8 : 15;
   return exponent == 255 ? kNanScale : max(exponent - top, 0);
+}
+
+__device__ __forceinline__ uint8_t Nvfp4Scale(float amax, float global_scale) {
+  const float ideal = amax == 0 ? 1 : fmaxf(amax / __fmul_rn(6, global_scale), 0x1p-9f);
+  return isfinite(amax) ? __nv_cvt_float2_to_fp8x2({ideal, 0}, __NV_SATFINITE, __NV_E4M3) : 0x7f;
 }
 
 }  // namespace warpkiln

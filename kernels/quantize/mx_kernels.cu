@@ -1,4 +1,5 @@
-// A thread takes half a block: two runs of values, and one or two runs of codes.
+// A thread takes half an MX block, or a whole one of NVFP4: two runs of values, and one or two runs
+// of codes.
 #include "kernels/common/log.h"
 #include "kernels/common/math.h"
 #include "kernels/device/grid.cuh"
@@ -19,6 +20,7 @@ struct MxParams {
   int rows, halves_per_row;
   MxFormat format;
   UsedRows used;
+  const float* global_scale = nullptr;
 
   MxParams(const TensorView& values, const TensorView& codes, const TensorView& scale,
            MxFormat format)
@@ -42,9 +44,21 @@ struct MxParams {
   }
 
   __device__ uint8_t& Scale(int row, int col) const {
-    return static_cast<uint8_t*>(scale.data())[scale.Offset(row, col / kMxBlockSize)];
+    return static_cast<uint8_t*>(scale.data())[scale.Offset(row, col / BlockSizeOf(format))];
   }
+  __device__ float GlobalScale() const { return global_scale ? *global_scale : 1; }
 };
+
+// 16 values as e2m1.
+template <class Scaled>
+static __device__ __forceinline__ Run<uint8_t> PackE2M1(Scaled scaled) {
+  Vector<uint32_t, 2> words{};
+#pragma unroll
+  for (int i = 0; i < kHalfBlock; ++i) {
+    words.values[i / kRun] |= EncodeE2M1(scaled(i / kRun, i % kRun)) << i % kRun * 4;
+  }
+  return BitCast<Run<uint8_t>>(words);
+}
 
 template <class T, bool kVectors>
 __global__ __launch_bounds__(kMxThreads) void QuantizeMxKernel(
@@ -60,6 +74,13 @@ __global__ __launch_bounds__(kMxThreads) void QuantizeMxKernel(
 #pragma unroll
     for (float value : values[run]) amax = max(amax, __float_as_uint(value) & 0x7fffffff);
   }
+  if (p.format == MxFormat::kNvfp4) {
+    if (row >= p.rows) return;
+    const uint32_t scale = p.Scale(row, col) = Nvfp4Scale(__uint_as_float(amax), p.GlobalScale());
+    const float step = __fmul_rn(DecodeE4M3(scale), p.GlobalScale());
+    const auto scaled = [&](int run, int i) { return step > 0 ? values[run][i] / step : 0; };
+    return p.codes.Store(row, col / 2, PackE2M1(scaled));
+  }
   const uint32_t scale = MxScale(max(amax, __shfl_xor_sync(~0u, amax, 1)), p.format);
   if (row >= p.rows) return;
   if (col % kMxBlockSize == 0) p.Scale(row, col) = scale;
@@ -68,14 +89,7 @@ __global__ __launch_bounds__(kMxThreads) void QuantizeMxKernel(
   const auto scaled = [&](int run, int i) {
     return scale == kNanScale ? 0 : values[run][i] * inverse;
   };
-  if (p.format == MxFormat::kE2M1) {
-    Vector<uint32_t, 2> words{};
-#pragma unroll
-    for (int i = 0; i < kHalfBlock; ++i) {
-      words.values[i / kRun] |= EncodeE2M1(scaled(i / kRun, i % kRun)) << i % kRun * 4;
-    }
-    return p.codes.Store(row, col / 2, BitCast<Run<uint8_t>>(words));
-  }
+  if (p.format == MxFormat::kE2M1) return p.codes.Store(row, col / 2, PackE2M1(scaled));
 #pragma unroll
   for (int run = 0; run < 2; ++run) {
     Vector<uint16_t, kRun / 2> pairs;
@@ -96,9 +110,10 @@ __global__ __launch_bounds__(kMxThreads) void DequantizeMxKernel(
   AwaitPreviousKernel();
   if (row >= p.rows || p.used.HasNone(row, row)) return;
 
-  const float scale = p.scale.data() ? DecodeE8M0(p.Scale(row, col)) : 1;
+  const float scale = p.scale.data() ? DecodeScale(p.Scale(row, col), p.format) : 1;
+  const float global_scale = p.GlobalScale();
   float values[kHalfBlock];
-  if (p.format == MxFormat::kE2M1) {
+  if (ValuesPerByte(p.format) == 2) {
     const auto words = BitCast<Vector<uint32_t, 2>>(p.codes.Load(row, col / 2));
 #pragma unroll
     for (int i = 0; i < kHalfBlock; ++i) {
@@ -117,7 +132,7 @@ __global__ __launch_bounds__(kMxThreads) void DequantizeMxKernel(
   for (int first = 0; first < kHalfBlock; first += kRun) {
     Run<T> run;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) run.values[i] = T(values[first + i] * scale);
+    for (int i = 0; i < kRun; ++i) run.values[i] = T(values[first + i] * scale * global_scale);
     p.values.Store(row, col + first, run);
   }
 }
@@ -125,26 +140,32 @@ __global__ __launch_bounds__(kMxThreads) void DequantizeMxKernel(
 // Calls body(params) with the MxParams that suit these tensors.
 template <class Body>
 static void WithParams(const TensorView& values, const TensorView& codes, const TensorView& scale,
-                       MxFormat format, Body body) {
+                       const auto& args, Body body) {
   const bool vectors = HasVectorRuns(values) && HasVectorRuns(codes);
+  const auto with = [&](auto p) {
+    if (args.global_scale) p.global_scale = static_cast<const float*>(args.global_scale->data);
+    body(p);
+  };
   WithFloatType(values.dtype, [&]<class T>(T) {
-    vectors ? body(MxParams<T, true>(values, codes, scale, format))
-            : body(MxParams<T, false>(values, codes, scale, format));
+    vectors ? with(MxParams<T, true>(values, codes, scale, args.format))
+            : with(MxParams<T, false>(values, codes, scale, args.format));
   });
 }
 
 void LaunchQuantizeMx(const QuantizeMxArgs& args, Stream stream) {
-  NoteKernel("quantize_mx", NameOf(args.format));
-  WithParams(args.x, args.data, args.scale, args.format,
+  NoteKernel(args.format == MxFormat::kNvfp4 ? "quantize_nvfp4" : "quantize_mx",
+             NameOf(args.format));
+  WithParams(args.x, args.data, args.scale, args,
              [&]<class T, bool kVectors>(const MxParams<T, kVectors>& p) {
                Launch<QuantizeMxKernel<T, kVectors>>(p.shape(args.data.device), p, stream);
              });
 }
 
 void LaunchDequantizeMx(const DequantizeMxArgs& args, Stream stream, UsedRows used) {
-  NoteKernel("dequantize_mx", NameOf(args.format));
+  NoteKernel(args.format == MxFormat::kNvfp4 ? "dequantize_nvfp4" : "dequantize_mx",
+             NameOf(args.format));
   const TensorView none = TensorView::Contiguous(nullptr, DType::kUInt8, {1});
-  WithParams(args.out, args.data, args.scale.value_or(none), args.format,
+  WithParams(args.out, args.data, args.scale.value_or(none), args,
              [&]<class T, bool kVectors>(MxParams<T, kVectors> p) {
                p.used = used;
                Launch<DequantizeMxKernel<T, kVectors>>(p.shape(args.data.device), p, stream);

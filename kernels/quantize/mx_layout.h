@@ -9,16 +9,24 @@
 namespace warpkiln {
 
 inline constexpr int kMxBlockSize = 32;
+inline constexpr int kNvfp4BlockSize = 16;
 
-constexpr int ValuesPerByte(MxFormat format) { return format == MxFormat::kE2M1 ? 2 : 1; }
+constexpr int BlockSizeOf(MxFormat format) {
+  return format == MxFormat::kNvfp4 ? kNvfp4BlockSize : kMxBlockSize;
+}
+
+constexpr int ValuesPerByte(MxFormat format) {
+  return format == MxFormat::kE2M1 || format == MxFormat::kNvfp4 ? 2 : 1;
+}
 
 constexpr DType DTypeOf(MxFormat format) {
-  return format == MxFormat::kE2M1   ? DType::kE2M1x2
+  return ValuesPerByte(format) == 2  ? DType::kE2M1x2
          : format == MxFormat::kE4M3 ? DType::kE4M3
                                      : DType::kE5M2;
 }
 
 constexpr const char* NameOf(MxFormat format) {
+  if (format == MxFormat::kNvfp4) return "nvfp4";
   return format == MxFormat::kE2M1 ? "e2m1" : format == MxFormat::kE4M3 ? "e4m3" : "e5m2";
 }
 
@@ -28,5 +36,13 @@ MxFormat ResolveFormat(Arg data, std::optional<MxFormat> given, const char* form
 
 // `data` holds whole blocks, and `scale` has one for each. Returns the shape of the values.
 Dims CheckMxBlocks(Arg data, Arg scale, MxFormat format);
+
+// Whether a kernel can load two neighbouring scales of NVFP4 at once.
+bool HasScalePairs(const TensorView& scale);
+
+// NVFP4's global scale for weights of (N, K) or (E, N, K): one value, one for each row, or one for
+// each expert. Returns it with a value for each row. Other formats have none.
+std::optional<TensorView> CheckGlobalScale(Arg weights, Arg global_scale,
+                                           std::optional<MxFormat> format);
 
 }  // namespace warpkiln

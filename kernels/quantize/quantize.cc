@@ -2,7 +2,9 @@
 
 #include "kernels/common/checks.h"
 #include "kernels/common/matrix.h"
+#include "kernels/quantize/broadcast.h"
 #include "kernels/quantize/fp8_launch.h"
+#include "kernels/quantize/tensor_scale.h"
 #include "kernels/runtime/launch.h"
 
 namespace warpkiln {
@@ -13,8 +15,12 @@ void CheckBlocking(Arg values, Arg scale, Fp8Block block) {
   CheckRank(values, square ? 2 : 1, Dims::kMaxRank, square ? "(..., N, K)" : "(..., K)");
   CheckExtent(values.name, "rows", RowCount(*values.tensor));
   CheckExtent(values.name, "columns", values.tensor->shape[-1]);
+  if (block == Fp8Block::kTensor && scale.tensor->numel() == 1) return;
   CheckShape(scale, Fp8ScaleShape(values.tensor->shape, block),
-             square ? "(..., ceil(N / 128), ceil(K / 128))" : "(..., ceil(K / 128))");
+             square                      ? "(..., ceil(N / 128), ceil(K / 128))"
+             : block == Fp8Block::k1x128 ? "(..., ceil(K / 128))"
+             : block == Fp8Block::kRow   ? "(..., 1)"
+                                         : "one value");
 }
 
 }  // namespace
@@ -45,8 +51,12 @@ void Validate(const DequantizeFp8Args& args) {
 void QuantizeFp8(const QuantizeFp8Args& args, Stream stream) {
   Validate(args);
   CheckOnGpu({"x", args.x});
-  if (args.x.numel() == 0) return;
+  if (args.scale.numel() == 0) return;
   const DeviceGuard guard(args.x.device);
+  if (args.block == Fp8Block::kTensor) {
+    LaunchTensorScale(args.x, args.scale, {.top = 448, .pow2 = args.pow2_scales}, stream);
+    if (args.x.numel() == 0) return;
+  }
   LaunchQuantizeFp8(args, stream);
 }
 
@@ -55,6 +65,10 @@ void DequantizeFp8(const DequantizeFp8Args& args, Stream stream) {
   CheckOnGpu({"q", args.q});
   if (args.q.numel() == 0) return;
   const DeviceGuard guard(args.q.device);
+  const Dims blocks = Fp8ScaleShape(args.q.shape, Fp8Block::k1x128);
+  if (args.block == Fp8Block::kRow || args.block == Fp8Block::kTensor) {
+    return LaunchDequantizeFp8({args.q, *BroadcastByRow(args.scale, blocks), args.out}, stream);
+  }
   LaunchDequantizeFp8(args, stream);
 }
 

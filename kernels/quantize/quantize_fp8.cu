@@ -144,6 +144,9 @@ static void LaunchQuantize(const QuantizeFp8Args& args, Stream stream, bool admi
 
 void LaunchQuantizeFp8(const QuantizeFp8Args& args, Stream stream, bool admits_first,
                        UsedRows used) {
+  if (args.block == Fp8Block::kRow || args.block == Fp8Block::kTensor) {
+    return LaunchQuantizeRows(args, stream, used);
+  }
   const bool vectors = HasVectorRuns(args.x) && HasVectorRuns(args.q);
   WithFloatType(args.x.dtype, [&]<class T>(T) {
     vectors ? LaunchQuantize<T, true>(args, stream, admits_first, used)

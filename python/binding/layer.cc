@@ -34,8 +34,12 @@ T Choose(py::handle given, const char* name,
 
 std::optional<MxFormat> WeightFormat(py::handle value, const char* name) {
   using enum MxFormat;
-  return Choose<std::optional<MxFormat>>(
-      value, name, {{"fp8", std::nullopt}, {"e2m1", kE2M1}, {"e4m3", kE4M3}, {"e5m2", kE5M2}});
+  return Choose<std::optional<MxFormat>>(value, name,
+                                         {{"fp8", std::nullopt},
+                                          {"e2m1", kE2M1},
+                                          {"e4m3", kE4M3},
+                                          {"e5m2", kE5M2},
+                                          {"nvfp4", kNvfp4}});
 }
 
 MoeActivation ExpertActivation(py::handle value, const char* name) {
@@ -156,7 +160,9 @@ MoeArgs ToMoeArgs(const py::args& values) {
   args.acc = take(OptionalView, "acc");
   args.batch_invariant = take(Flag, "batch_invariant");
   args.constant_weights = take(Flag, "constant_weights");
-  args.kernel = KernelName(values[take.next]);
+  args.kernel = KernelName(values[take.next++]);
+  args.w_up_global_scale = take(OptionalView, "w_up_global_scale");
+  args.w_down_global_scale = take(OptionalView, "w_down_global_scale");
   return args;
 }
 
@@ -168,8 +174,7 @@ bool RunMoe(const py::args& values) {
 }
 
 Plans MoePlans(const DeviceFacts& device, const py::args& values) {
-  const MoeArgs args = ToMoeArgs(values);
-  Validate(args);
+  const MoeArgs args = moe::Checked(ToMoeArgs(values));
   if (args.out.numel() == 0) return {};
   return Labelled(AllPlans(moe::Variants(), moe::Describe(args), device));
 }

@@ -18,9 +18,10 @@ inline std::optional<MxFormat> OptionalFormat(pybind11::handle format, const cha
     if (text == "e2m1") return MxFormat::kE2M1;
     if (text == "e4m3") return MxFormat::kE4M3;
     if (text == "e5m2") return MxFormat::kE5M2;
+    if (text == "nvfp4") return MxFormat::kNvfp4;
   }
   Fail<ValueError>(name, " is ", pybind11::repr(format).cast<std::string>(),
-                   ", expected 'e2m1', 'e4m3' or 'e5m2'");
+                   ", expected 'e2m1', 'e4m3' or 'e5m2', or 'nvfp4' for weights");
 }
 
 }  // namespace warpkiln::binding

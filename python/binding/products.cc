@@ -88,6 +88,7 @@ void Read(Reader& in, MxGemmArgs& args) {
   args.kernel = KernelName(in.Next());
   in.ReadOptions(args);
   args.batch_invariant = in.Option("batch_invariant");
+  args.b_global_scale = in.Optional("b_global_scale");
 }
 
 void Read(Reader& in, GemmArgs& args) {

@@ -73,6 +73,8 @@ const char* Refusal(StreamShape shape, const Problem& problem, const DeviceFacts
   if (shape.quantizes && !(problem.a_format.is_16bit() && problem.a_is_aligned)) {
     return "a must be bfloat16 or float16, with contiguous rows that are 16-byte aligned";
   }
+  if (shape.quantizes && problem.a_block != Fp8Block::k1x128)
+    return "it quantises a only in blocks";
   return nullptr;
 }
 

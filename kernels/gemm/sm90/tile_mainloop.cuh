@@ -7,7 +7,7 @@
 namespace warpkiln::matmul::halves {
 
 template <int kRows, int kCols, bool kGated>
-class TileMainloop {
+class TileMainloop : public Unassisted {
  public:
   static constexpr int kDepth = kStep, kProducerRegisters = 40;
   static constexpr bool kTakesKn = !kGated;
@@ -16,13 +16,6 @@ class TileMainloop {
   }
 
   using Params = Encoding;
-  struct Maps {
-    Maps(const Operands&, const Params&) {}
-    __device__ void Prefetch() const {}
-  };
-
-  static __device__ void InitBarriers(char*, int) {}
-  static __device__ void Assist(const TileParams&, const Params&, const Maps&, char*, int) {}
 
   __device__ TileMainloop(const TileParams& p, const Params& own, Ring ring, char* shared, int warp)
       : p_(p),
@@ -31,11 +24,6 @@ class TileMainloop {
         release_(ring, p.order.pair),
         stages_(shared + kStagesOffset),
         warpgroup_(warp / 4) {}
-
-  __device__ OutputTile Await(OutputTile tile) const {
-    AwaitPreviousKernelOnly();
-    return tile;
-  }
 
   template <class Meanwhile>
   __device__ __forceinline__ void Run(OutputTile, int stages, float (&sum)[kCols / 2],

@@ -19,6 +19,9 @@ __device__ __forceinline__ float DecodeAt(const Matrix& codes, int row, int k) {
 
 // Absent scales are 1.
 __device__ __forceinline__ float ScaleAt(const Matrix& scales, int row, int block) {
+  if (scales.dtype == DType::kE4M3) {
+    return DecodeE4M3(static_cast<const uint8_t*>(scales.data)[scales.Offset(row, block)]);
+  }
   return scales.data ? LoadFloat(scales.data, scales.dtype, scales.Offset(row, block)) : 1;
 }
 

@@ -12,9 +12,12 @@ struct Format {
 
   constexpr bool is_16bit() const { return block == 0; }
   constexpr bool is_fp8() const { return block == kFp8BlockSize; }  // With scales of any value.
-  constexpr bool is_mx() const { return block == kMxBlockSize; }    // With e8m0 scales.
+  constexpr bool is_nvfp4() const { return block == kNvfp4BlockSize; }
+  // A code times its scale is a bfloat16, so such weights meet 16-bit activations.
+  constexpr bool is_mx() const { return block == kMxBlockSize || is_nvfp4(); }
   constexpr int values_per_element() const { return codes == DType::kE2M1x2 ? 2 : 1; }
   constexpr MxFormat mx() const {
+    if (is_nvfp4()) return MxFormat::kNvfp4;
     return codes == DType::kE2M1x2 ? MxFormat::kE2M1
            : codes == DType::kE4M3 ? MxFormat::kE4M3
                                    : MxFormat::kE5M2;
@@ -24,6 +27,8 @@ struct Format {
 
 inline constexpr Format kFp8{DType::kE4M3, kFp8BlockSize};
 
-constexpr Format FormatOf(MxFormat format) { return {DTypeOf(format), kMxBlockSize}; }
+constexpr Format FormatOf(MxFormat format) {
+  return {DTypeOf(format), uint8_t(BlockSizeOf(format))};
+}
 
 }  // namespace warpkiln::matmul

@@ -176,6 +176,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     }
   }
 
+  if constexpr (requires { step.Scale(p.product, place, sums); })
+    step.Scale(p.product, place, sums);
   kShape.streams() ? __syncwarp() : __syncthreads();
   StashSums<TileT>(sums, place, reinterpret_cast<float*>(stages));
   __syncthreads();

@@ -52,6 +52,22 @@ concept Mainloop = requires(M loop, const TileParams& p, const M::Params& own, c
   { loop.Await(tile) } -> std::same_as<OutputTile>;  // After it, global memory may be touched.
 };
 
+// What a main loop has if it needs nothing but the stages.
+struct Unassisted {
+  struct Maps {
+    Maps(const Operands&, const auto&) {}
+    __device__ void Prefetch() const {}
+  };
+
+  static __device__ void InitBarriers(char*, int) {}
+  static __device__ void Assist(const TileParams&, const auto&, const Maps&, char*, int) {}
+
+  static __device__ OutputTile Await(OutputTile tile) {
+    AwaitPreviousKernelOnly();
+    return tile;
+  }
+};
+
 // A main loop may bring the rows of a itself, in place of TMA, and then has a Store of its own too.
 // Each lane of one warp calls Gather for each tile, and arrives once on each stage.
 template <class M>

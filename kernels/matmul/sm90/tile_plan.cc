@@ -79,7 +79,8 @@ double StagesUs(TileShape shape, const Problem& problem, const DeviceFacts& devi
 
 double CostUs(TileShape shape, const Problem& problem, const DeviceFacts& device,
               const Schedule& schedule, const Fitted& fitted) {
-  const TileFit& fit = problem.b_format.is_fp8() ? fitted.fp8_tile : fitted.half_tile;
+  // Only a main loop that leaves its sums in the tensor cores has registers to hold a result.
+  const TileFit& fit = shape.holds_result ? fitted.half_tile : fitted.fp8_tile;
   const int splits = schedule.splits, stages = CeilDiv(Stages(problem), splits);
   const bool shares_sm = schedule.blocks > device.sm_count;
   const double tiles = LikelyRowTiles(shape, problem, schedule.pair_m) * problem.batch *

@@ -16,6 +16,7 @@ class Fp8Steps {
     float scales[kGroupColumns];
   };
   static constexpr int kSharedBytes = sizeof(Shared);
+  static constexpr bool kHasGlobalScales = false;
   static constexpr int ColumnsOfPair(const StreamProduct&) { return 1; }
 
   __device__ Fp8Steps(const StreamProduct& p, const Cursor& first, char* shared)

@@ -12,6 +12,7 @@ template <MxFormat kFormat>
 class MxSteps {
  public:
   static constexpr int kSharedBytes = 0;
+  static constexpr bool kHasGlobalScales = kFormat == MxFormat::kNvfp4;
   // The weights need bfloat16's range, so a float16 token is the sum of two bfloat16 columns.
   static constexpr int ColumnsOfPair(const StreamProduct& p) { return p.a_is_float16 ? 2 : 1; }
 
@@ -27,11 +28,14 @@ class MxSteps {
     uint32_t codes[2];
     for (int half : {0, 1}) {
       const int block = (sm90::LaneIndex() % 4 + 4 * half) * kPieceValues / kMxBlockSize;
-      codes[half] = uint8_t(weights.scales[0][block]) | uint8_t(weights.scales[1][block]) << 16;
+      const auto of = [&](int row) {
+        return reinterpret_cast<const ScaleCodes<kFormat>*>(weights.scales[row])[block];
+      };
+      codes[half] = of(0) | uint32_t{of(1)} << 16;
     }
     ring.Refill();
-    if (kFormat == MxFormat::kE2M1 && matmul::mx::CanFold(codes[0] | codes[1]) &&
-        !p_.a_is_float16) {
+    const bool folds = kFormat == MxFormat::kE2M1 && matmul::mx::CanFold(codes[0] | codes[1]);
+    if ((folds || kFormat == MxFormat::kNvfp4) && !p_.a_is_float16) {
       MultiplyHalves<true>(weights, codes, next, sum);
     } else {
       MultiplyHalves<false>(weights, codes, next, sum);
@@ -75,11 +79,11 @@ class MxSteps {
     using namespace matmul::mx;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint32_t factors = kFolded ? FoldedFactors(codes[half]) : PlainFactors(codes[half]);
       if (half == 1) Seek(next);
 #pragma unroll
       for (int i = 0; i < kPackets; ++i) {
         sm90::Fragment fragments[2];
+        const uint32_t factors = FactorsOf<kFormat, kFolded>(codes[half], i / 2);
         DecodeEight<kFormat, kFolded>(weights.pieces[half][0].values + i * 4 / kPackets,
                                       weights.pieces[half][1].values + i * 4 / kPackets, factors,
                                       fragments);

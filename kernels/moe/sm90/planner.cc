@@ -39,6 +39,9 @@ const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
   if (problem.hidden % 16 || problem.inner % 16) return "hidden and inner must be multiples of 16";
   if (int64_t{problem.pairs()} * problem.up_rows() > INT32_MAX) return "inner is too large";
+  if (problem.format.is_mx() && (problem.hidden | problem.inner) % kMxBlockSize) {
+    return "hidden and inner must be multiples of 32";
+  }
   if (problem.format.is_mx() && !problem.scales_run_along_k) {
     return "the weights must have scales, with contiguous rows";
   }

@@ -20,6 +20,7 @@ struct StreamProduct {
   bool a_is_float16;
   Matrix a;
   MatrixStack b, b_scale;
+  matmul::GlobalScales global_scales;
   matmul::Epilogue epilogue;
 };
 

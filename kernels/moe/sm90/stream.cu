@@ -95,6 +95,13 @@ class StreamBlock {
               bias.dtype);
         }
       }
+      float factors[2] = {1, 1};
+      if (Steps::kHasGlobalScales && finishes) {
+        for (int below : {0, 1}) {
+          const int col = p_.epilogue.order[min(row + 8 * below, share.end_row - 1)];
+          factors[below] = p_.global_scales.At(group.expert, col);
+        }
+      }
       float sum[4] = {};
 #pragma unroll 1
       do {
@@ -104,6 +111,10 @@ class StreamBlock {
 
       if (p_.parts > 1) AddParts(round, finishes, sum);
       if (!finishes) continue;
+      if constexpr (Steps::kHasGlobalScales) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sum[i] *= matmul::mx::kNvfp4SumLift * factors[i / 2];
+      }
       const bool is_split = Steps::ColumnsOfPair(p_) > 1;
       if (is_split) sum[0] += sum[1], sum[2] += sum[3];
 #pragma unroll
@@ -222,7 +233,7 @@ static StreamProduct ProductOf(const Problem& problem, const TensorView& a, cons
   const bool is_mx = problem.format.is_mx();
   const int k = a.shape[-1], steps = StepsOf(problem, k), size = SizeOf(b_scale.dtype);
   const int scale_bytes =
-      is_mx ? kStepBytes * problem.format.values_per_element() / kMxBlockSize : size;
+      is_mx ? kStepBytes * problem.format.values_per_element() / problem.format.block : size;
   return {.slabs = Divisor(CeilDiv(block_rows, kSlabRows)),
           .parts = parts,
           .steps = steps,
@@ -254,6 +265,7 @@ static void LaunchBoth(const Layer& layer, const TensorView& x, const TensorView
                   ProductOf(problem, x, args.w_up, *args.w_up_scale, args.up_bias,
                             problem.up_rows(), schedule.up_parts)};
   matmul::Epilogue& epilogue = up.product.epilogue;
+  up.product.global_scales = matmul::GlobalScales::Of(args.w_up_global_scale);
   epilogue.out = MatrixStack::Of(inner);
   epilogue.activation = problem.activation;
   epilogue.order = matmul::RowOrder::Of(problem.activation, problem.up_rows());
@@ -266,6 +278,7 @@ static void LaunchBoth(const Layer& layer, const TensorView& x, const TensorView
   down.layout = {kWarpBytes<Steps>, schedule.down_parts, pairs, strip_rows};
   down.product = ProductOf(problem, inner, args.w_down, *args.w_down_scale, args.down_bias,
                            strip_rows, schedule.down_parts);
+  down.product.global_scales = matmul::GlobalScales::Of(args.w_down_global_scale);
 
   NoteKernel("moe", "sm90_stream");
   Launch<StreamUp<Steps>>({unsigned(device.sm_count), kStreamThreads, up.layout.bytes, 1, true}, up,
@@ -286,10 +299,11 @@ void RunStream(const Layer& layer, Arena& arena, std::optional<Stream> stream) {
   }
   if (!stream) return;
   const MxFormat format = problem.format.mx();
-  (problem.format.is_fp8()     ? LaunchBoth<Fp8Steps>
-   : format == MxFormat::kE2M1 ? LaunchBoth<MxSteps<MxFormat::kE2M1>>
-   : format == MxFormat::kE4M3 ? LaunchBoth<MxSteps<MxFormat::kE4M3>>
-                               : LaunchBoth<MxSteps<MxFormat::kE5M2>>)(layer, x, inner, *stream);
+  (problem.format.is_fp8()      ? LaunchBoth<Fp8Steps>
+   : format == MxFormat::kE2M1  ? LaunchBoth<MxSteps<MxFormat::kE2M1>>
+   : format == MxFormat::kNvfp4 ? LaunchBoth<MxSteps<MxFormat::kNvfp4>>
+   : format == MxFormat::kE4M3  ? LaunchBoth<MxSteps<MxFormat::kE4M3>>
+                                : LaunchBoth<MxSteps<MxFormat::kE5M2>>)(layer, x, inner, *stream);
 }
 
 }  // namespace warpkiln::moe

@@ -1,4 +1,4 @@
-// The e8m0 scales of a step. They come straight from global memory, so any strides will do.
+// The scales of a step. They come straight from global memory, so any strides will do.
 #pragma once
 
 #include "kernels/matmul/sm80/product.cuh"
@@ -9,25 +9,27 @@ namespace warpkiln::matmul::mx {
 inline constexpr int kStepBlocks = 4, kStepDepth = kStepBlocks * kMxBlockSize;
 
 // Lane 4g + t fetches block t's scales of rows g, g + 8, and so on: kCount of a warp's rows.
-template <int kCount>
+template <int kCount, class Codes = uint8_t>
 class StepScales {
  public:
-  // The warp has `rows` rows from `first_row`. The others, and blocks past K, get a scale of 1.
+  // The warp has `rows` rows from `first_row`. The others, and blocks past K, get a finite scale.
   __device__ StepScales(const Matrix& scales, int64_t layer_offset, int first_row, int rows, int k)
       : scales_(scales),
         first_(static_cast<const uint8_t*>(scales.data) + layer_offset +
-               scales.Offset(first_row + sm80::Lane() / 4, sm80::Lane() % 4)),
+               scales.Offset(first_row + sm80::Lane() / 4, sm80::Lane() % 4 * sizeof(Codes))),
         rows_(scales.data ? rows - sm80::Lane() / 4 : 0),
         blocks_(k / kMxBlockSize - sm80::Lane() % 4) {
     asm volatile("" : "+l"(first_));  // Otherwise it is added up again for every step.
   }
 
   __device__ __forceinline__ void Fetch(int step) {
-    const uint8_t* from = first_ + step * kStepBlocks * scales_.col_stride;
+    const uint8_t* from = first_ + step * kStepBlocks * int{sizeof(Codes)} * scales_.col_stride;
     const int rows = step * kStepBlocks < blocks_ ? rows_ : 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i, from += 8 * scales_.row_stride) {
-      codes_[i] = 8 * i < rows ? __ldca(from) : kUnitScale;
+      codes_[i] = 8 * i < rows        ? __ldca(reinterpret_cast<const Codes*>(from))
+                  : sizeof(Codes) > 1 ? 0
+                                      : kUnitScale;
     }
   }
 
@@ -40,10 +42,10 @@ class StepScales {
   uint32_t codes_[kCount] = {};
 };
 
-template <class Tile>
-struct WeightScales : StepScales<2 * Tile::kDown> {
+template <class Tile, class Codes = uint8_t>
+struct WeightScales : StepScales<2 * Tile::kDown, Codes> {
   __device__ WeightScales(const Operands& product, const sm80::Place& place)
-      : StepScales<2 * Tile::kDown>(
+      : StepScales<2 * Tile::kDown, Codes>(
             product.b_scale.first, place.expert * product.b_scale.layer_stride,
             place.first_row + place.warp_row, place.rows - place.warp_row, product.k) {}
 };

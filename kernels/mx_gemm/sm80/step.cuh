@@ -11,7 +11,7 @@
 namespace warpkiln::matmul::mx {
 
 // The two 8-bit formats share a kernel.
-template <class Tile, int kBits>
+template <class Tile, int kBits, bool kIsNvfp4 = false>
 class WideningStep {
  public:
   using TileT = Tile;
@@ -36,9 +36,8 @@ class WideningStep {
   __device__ __forceinline__ void Advance(int next_step) {
 #pragma unroll
     for (int i = 0; i < Tile::kDown; ++i) {
-      factors_[i] = BitCast<__nv_bfloat162>(
-          sm80::Permute(__float_as_uint(DecodeE8M0(scales_[2 * i])),
-                        __float_as_uint(DecodeE8M0(scales_[2 * i + 1])), 0x7632));
+      factors_[i] = kIsNvfp4 ? scales_[2 * i] | scales_[2 * i + 1] << 16
+                             : Pack({DecodeE8M0(scales_[2 * i]), DecodeE8M0(scales_[2 * i + 1])});
     }
     scales_.Fetch(next_step);
   }
@@ -54,7 +53,26 @@ class WideningStep {
     }
   }
 
+  // Once the last step has been multiplied.
+  __device__ __forceinline__ void Scale(const Operands& product, const sm80::Place& place,
+                                        Tile::Sums& sums) const
+    requires kIsNvfp4
+  {
+#pragma unroll
+    for (int i = 0; i < 2 * Tile::kDown; ++i) {
+      const int row = min(place.warp_row + sm80::Lane() / 4 + 8 * i, place.rows - 1);
+      const float factor = product.b_global_scale.At(place.expert, place.first_row + row);
+#pragma unroll
+      for (auto& sum : sums[i / 2]) sum[i % 2 * 2] *= factor, sum[i % 2 * 2 + 1] *= factor;
+    }
+  }
+
  private:
+  // Two bfloat16s, from floats that have no further bits.
+  static __device__ __forceinline__ uint32_t Pack(float2 values) {
+    return sm80::Permute(__float_as_uint(values.x), __float_as_uint(values.y), 0x7632);
+  }
+
   using Weights = sm80::Swizzled<encoding().weight_bytes()>;
   using Tokens = sm80::Swizzled<encoding().token_bytes()>;
   // An octet is 8 values: a chunk of a token, and a lane's share of two MMAs.
@@ -102,8 +120,10 @@ class WideningStep {
         uint32_t a[2 * kDown][4];
 #pragma unroll
         for (int i = 0; i < kDown; ++i) {
-          Decode<kFormat>(codes[2 * i], octet, __low2bfloat162(factors_[i]), a[2 * i]);
-          Decode<kFormat>(codes[2 * i + 1], octet, __high2bfloat162(factors_[i]), a[2 * i + 1]);
+          const auto factors = BitCast<__nv_bfloat162>(
+              kIsNvfp4 ? Pack(DecodeNvfp4Scales(factors_[i], half)) : factors_[i]);
+          Decode<kFormat>(codes[2 * i], octet, __low2bfloat162(factors), a[2 * i]);
+          Decode<kFormat>(codes[2 * i + 1], octet, __high2bfloat162(factors), a[2 * i + 1]);
         }
 #pragma unroll
         for (int j = 0; j < kAcross; ++j) {
@@ -123,10 +143,10 @@ class WideningStep {
     }
   }
 
-  WeightScales<Tile> scales_;
+  WeightScales<Tile, std::conditional_t<kIsNvfp4, uint16_t, uint8_t>> scales_;
   uint32_t weight_offset_, token_offset_;
   bool is_e5m2_;
-  __nv_bfloat162 factors_[Tile::kDown];  // For rows g and g + 8 of each MMA.
+  uint32_t factors_[Tile::kDown];  // For rows g and g + 8 of each MMA. NVFP4's are still codes.
 };
 
 }  // namespace warpkiln::matmul::mx

@@ -9,6 +9,7 @@ struct ByWeightBits {
   using TileT = Tile;
 
   static auto With(const Problem& problem, auto body) {
+    if (problem.b_format.is_nvfp4()) return body((WideningStep<Tile, 4, true>*)nullptr);
     if (problem.b_format.mx() == MxFormat::kE2M1) return body((WideningStep<Tile, 4>*)nullptr);
     return body((WideningStep<Tile, 8>*)nullptr);
   }

@@ -29,7 +29,8 @@ struct Occupancy {
 
 // Of the weights and scales that are read.
 inline float WeightBytes(const Problem& problem, float rows) {
-  return rows * problem.k * (1.f / ValuesPerByte(problem.b_format.mx()) + 1.f / kMxBlockSize);
+  return rows * problem.k *
+         (1.f / ValuesPerByte(problem.b_format.mx()) + 1.f / problem.b_format.block);
 }
 
 }  // namespace warpkiln::matmul::mx

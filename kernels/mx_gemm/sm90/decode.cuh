@@ -2,7 +2,7 @@
 //
 // A thread needs one pair of neighbours out of every 8 values, in two rows that are 8 apart. It
 // widens each pair to bfloat16 and multiplies it by the block's scale. That is a power of two, so
-// the product is exact unless it leaves bfloat16's range.
+// the product is exact unless it leaves bfloat16's range. With NVFP4's scales it has six bits.
 #pragma once
 
 #include "kernels/common/matrix.h"
@@ -28,6 +28,23 @@ __device__ __forceinline__ uint32_t PlainFactors(uint32_t codes) {
                      __float_as_uint(DecodeE8M0(codes >> 16)), 0x7632);
 }
 
+// NVFP4's scales reach 448, so its factors make up only for part of the lift, and the sums for
+// this.
+inline constexpr float kNvfp4SumLift = 0x1p8f;
+
+// For the first or the last 16 values of a block, in two rows.
+template <MxFormat kFormat, bool kFolded>
+__device__ __forceinline__ uint32_t FactorsOf(uint32_t codes, int half) {
+  if constexpr (kFormat == MxFormat::kNvfp4) {
+    constexpr float kLift = kE2M1Lift / kNvfp4SumLift;
+    const float2 scales = DecodeNvfp4Scales(codes, half);
+    return __byte_perm(__float_as_uint(scales.x * kLift), __float_as_uint(scales.y * kLift),
+                       0x7632);
+  } else {
+    return kFolded ? FoldedFactors(codes) : PlainFactors(codes);
+  }
+}
+
 // Fetches the scales of a thread's two rows, a span of kBlocks at a time and one span ahead. They
 // come straight from global memory, since their rows are often too ragged for TMA. The four lanes
 // that share the rows take a quarter each.
@@ -37,7 +54,7 @@ class ScaleReader {
   __device__ ScaleReader(const Matrix& scales, const int (&rows)[2], int k)
       : rows_{static_cast<const uint8_t*>(scales.data) + scales.Offset(rows[0], 0),
               static_cast<const uint8_t*>(scales.data) + scales.Offset(rows[1], 0)},
-        stride_(scales.col_stride),
+        stride_(kIsNvfp4 ? 2 : scales.col_stride),
         last_block_(scales.data ? k / kMxBlockSize - 1 : -1) {
 #pragma unroll
     for (auto& codes : fetched_) codes[0] = codes[1] = kUnitScale;
@@ -51,7 +68,10 @@ class ScaleReader {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       const uint32_t block = min(k / kMxBlockSize + 4 * i + threadIdx.x % 4, last_block_);
-      for (int row : {0, 1}) fetched_[i][row] = __ldca(rows_[row] + block * stride_);
+      for (int row : {0, 1}) {
+        fetched_[i][row] =
+            __ldca(reinterpret_cast<const ScaleCodes<kFormat>*>(rows_[row] + block * stride_));
+      }
     }
   }
 
@@ -61,9 +81,10 @@ class ScaleReader {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       any |= codes[i] = fetched_[i][0] | fetched_[i][1] << 16;
-      factors_[i] = FoldedFactors(codes[i]);
+      factors_[i] = FactorsOf<kFormat, true>(codes[i], 0);
+      if (kIsNvfp4) last_factors_[i] = FactorsOf<kFormat, true>(codes[i], 1);
     }
-    folded_ = kFormat == MxFormat::kE2M1 && CanFold(any);
+    folded_ = kIsNvfp4 || (kFormat == MxFormat::kE2M1 && CanFold(any));
     if (folded_) return;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) factors_[i] = PlainFactors(codes[i]);
@@ -73,18 +94,21 @@ class ScaleReader {
   __device__ bool folded() const { return folded_; }
 
   // For the two rows. The whole warp calls it.
-  __device__ __nv_bfloat162 Factors(int block) const {
-    return BitCast<__nv_bfloat162>(__shfl_sync(~0u, factors_[block / 4], block % 4, 4));
+  __device__ __nv_bfloat162 Factors(int block, int half) const {
+    const uint32_t own = (half ? last_factors_ : factors_)[block / 4];
+    return BitCast<__nv_bfloat162>(__shfl_sync(~0u, own, block % 4, 4));
   }
 
  private:
   static constexpr int kPerLane = kBlocks / 4;
+  static constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4;
 
   const uint8_t* rows_[2];
   int64_t stride_;
   int last_block_;  // -1 if there are no scales.
   uint32_t fetched_[kPerLane][2];
   uint32_t factors_[kPerLane];
+  uint32_t last_factors_[kPerLane];  // Only NVFP4 has others for the second half of a block.
   bool folded_ = false;
 };
 
@@ -107,7 +131,7 @@ __device__ __forceinline__ void WidenBlock(const char* shared, int row_offset, i
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const auto piece = [&](int i) { return shared + (row_offset ^ 16 * i) + row * 8 * kRowBytes; };
-    if constexpr (kFormat == MxFormat::kE2M1) {
+    if constexpr (ValuesPerByte(kFormat) == 2) {
       const uint4 codes = *reinterpret_cast<const uint4*>(piece(block));
       const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
@@ -124,10 +148,11 @@ __device__ __forceinline__ void WidenBlock(const char* shared, int row_offset, i
   }
 }
 
-// Multiplies a block's two fragments by a factor for each of the thread's rows.
-__device__ __forceinline__ void ScaleBlock(sm90::Fragment* fragments, __nv_bfloat162 factors) {
+// Multiplies a block's two fragments, or fewer, by a factor for each of the thread's rows.
+__device__ __forceinline__ void ScaleBlock(sm90::Fragment* fragments, __nv_bfloat162 factors,
+                                           int count = 2) {
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
+  for (int i = 0; i < 4 * count; ++i) {
     uint32_t& pair = fragments[i / 4][i % 4];
     const __nv_bfloat162 factor = i % 2 ? __high2bfloat162(factors) : __low2bfloat162(factors);
     pair = BitCast<uint32_t>(__hmul2(BitCast<__nv_bfloat162>(pair), factor));
@@ -142,7 +167,7 @@ __device__ __forceinline__ void DecodeEight(const uint32_t* upper, const uint32_
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const uint32_t* words = i % 2 ? lower : upper;
-    if constexpr (kFormat == MxFormat::kE2M1) {
+    if constexpr (ValuesPerByte(kFormat) == 2) {
       fragments[i / 4][i % 4] = WidenE2M1(words[0], i / 2);
     } else {
       const float2 pair = DecodeFp8Pair(words[i / 4] >> i / 2 % 2 * 16, kFormat);
@@ -159,10 +184,12 @@ template <MxFormat kFormat, int kRowBytes, int kSteps, class Scales>
 __device__ __forceinline__ void Decode(const char* shared, int row_offset, int stage_block,
                                        const Scales& scales, int span_block,
                                        sm90::Fragment (&fragments)[kSteps]) {
-  __nv_bfloat162 factors[kSteps / 2];
+  __nv_bfloat162 factors[kSteps];
 #pragma unroll
   for (int i = 0; i < kSteps / 2; ++i) {
-    factors[i] = scales.Factors(span_block + i);
+    factors[2 * i] = scales.Factors(span_block + i, 0);
+    factors[2 * i + 1] =
+        kFormat == MxFormat::kNvfp4 ? scales.Factors(span_block + i, 1) : factors[2 * i];
     WidenBlock<kFormat, kRowBytes>(shared, row_offset, stage_block + i, fragments + 2 * i);
   }
   if (kFormat == MxFormat::kE2M1 && __builtin_expect(!scales.folded(), false)) {
@@ -170,7 +197,7 @@ __device__ __forceinline__ void Decode(const char* shared, int row_offset, int s
     for (int i = 0; i < kSteps; i += 2) ScaleBlock(fragments + i, __float2bfloat162_rn(kE2M1Lift));
   }
 #pragma unroll
-  for (int i = 0; i < kSteps / 2; ++i) ScaleBlock(fragments + 2 * i, factors[i]);
+  for (int i = 0; i < kSteps; ++i) ScaleBlock(fragments + i, factors[i], 1);
 }
 
 }  // namespace warpkiln::matmul::mx

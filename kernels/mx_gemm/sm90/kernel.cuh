@@ -32,6 +32,7 @@ struct Params {
   bool store_vectors;
   sm90::CacheHint weights_hint;
   MatrixStack b_scale;
+  GlobalScales b_global_scale;
   Epilogue epilogue;
   RowMaps a_maps, b_maps;
 };
@@ -97,10 +98,23 @@ class Block {
       scales.Fetch(first_k_ + team * kSpan);
       const TransposedStore store(p_.epilogue, tile.expert, patch);
       Sum sum = {};
+      const auto global_scales = [&]() -> float2 {
+        return {p_.b_global_scale.At(tile.expert, order[patch.ThreadCol(0)]),
+                p_.b_global_scale.At(tile.expert, order[patch.ThreadCol(1)])};
+      };
+      // Long tiles can wait for these, and have no registers to spare.
+      constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4, kEarly = kShape.streams();
+      float2 factors = kIsNvfp4 && kEarly ? global_scales() : float2{};
 
       layout_.planes == 1 ? Multiply<1>(team, warp, scales, ring, sum)
                           : Multiply<2>(team, warp, scales, ring, sum);
 
+      if constexpr (kIsNvfp4) {
+        if (!kEarly) factors = global_scales();
+#pragma unroll
+        for (int i = 0; i < kTokens / 2; ++i)
+          sum[i] *= kNvfp4SumLift * (i / 2 % 2 ? factors.y : factors.x);
+      }
       if (teams() > 1) AddTeams(team, warp, sum);
       if (team > 0 || warp >= layout_.output_warps() || !ClusterSum().Reduce(warp, sum)) return;
       constexpr int kAtOnce = kTokens % 128 == 0 ? kTokens / 8 : kTokens >= 64 ? 8 : 4;
@@ -263,6 +277,7 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
       .store_vectors = TakesTransposedVectors(op),
       .weights_hint = reads_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL,
       .b_scale = op.b_scale,
+      .b_global_scale = op.b_global_scale,
       .epilogue = op.epilogue,
       .a_maps = {op.a, op.m, op.k, {layout.token_rows, kChunk, true}, !op.experts},
       .b_maps = {op.b, op.n, op.k / kPacking, b_box, true, op.epilogue.order},

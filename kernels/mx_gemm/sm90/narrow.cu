@@ -1,11 +1,11 @@
-// MXFP4 weights times a few rows of bfloat16, with no producer, ring or cluster to start up.
+// 4-bit weights times a few rows of bfloat16, with no producer, ring or cluster to start up.
 //
 // A block takes up to 48 rows of weights and the whole of K, and its warps take the spans of K in
 // turn. A warp copies its own span while it multiplies the one before, and the warps' sums are
 // added in a fixed order at the end.
 //
 // A sum does not care about the order of K, so a thread takes a whole block of 32 weights with its
-// one scale, and the same 32 values of a token. wgmma, which reads the tokens itself, cannot do
+// scale or two, and the same 32 values of a token. wgmma, which reads the tokens itself, cannot do
 // that.
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/grid.cuh"
@@ -59,7 +59,7 @@ constexpr int SumsStride(int slabs) { return 16 * slabs + 4; }
 
 // One warp's part of a tile. Lane l has block l % 4 of each span, in row l / 4 of every eight. A
 // slab is the 16 rows of one mma.
-template <int kTokens, int kSlabs>
+template <int kTokens, int kSlabs, MxFormat kFormat>
 class Warp {
  public:
   // It reads nothing yet.
@@ -75,7 +75,7 @@ class Warp {
         scales_(RowOf(op_.b_scale[tile.expert], first_col)) {}
 
   // Starts fetching the span at `k`. Past the end of K the tokens are zeros, and the weights are
-  // whatever was there, under a scale of 1. Rows past the tile give sums that are never stored.
+  // whatever was there, under a finite scale. Rows past the tile give sums that are never stored.
   __device__ void Fetch(uint32_t k) {
     const int lane = sm90::LaneIndex();
     const uint32_t block = k / kMxBlockSize + lane % 4;
@@ -96,11 +96,12 @@ class Warp {
     }
 
     const Matrix& scales = op_.b_scale.first;
-    from = scales_ + block * scales.col_stride;
+    from = scales_ + block * (kIsNvfp4 ? 2 : scales.col_stride);
 #pragma unroll
     for (int i = 0; i < 2 * kSlabs; ++i, from += 8 * scales.row_stride) {
-      codes_[i] =
-          scales.data && 8 * i < cols ? *reinterpret_cast<const uint8_t*>(from) : kUnitScale;
+      codes_[i] = scales.data && 8 * i < cols ? *reinterpret_cast<const ScaleCodes<kFormat>*>(from)
+                  : kIsNvfp4                  ? 0
+                                              : kUnitScale;
     }
   }
 
@@ -124,7 +125,7 @@ class Warp {
     }
     __syncwarp();
     if (next_k < op_.k) Fetch(next_k);
-    __builtin_expect(CanFold(any), true) ? Multiply<true>(span) : Multiply<false>(span);
+    __builtin_expect(kIsNvfp4 || CanFold(any), true) ? Multiply<true>(span) : Multiply<false>(span);
   }
 
   // Overwrites what it has staged with its sums: a row of SumsStride() for each token.
@@ -139,6 +140,8 @@ class Warp {
   }
 
  private:
+  static constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4;
+
   struct Span {
     Packet tokens[kTokens / 8][4];
     Packet weights[kSlabs][2];
@@ -154,14 +157,12 @@ class Warp {
   __device__ void Multiply(const Span& span) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const uint32_t codes = span.codes[slab];
-      const uint32_t factors = kFolded ? FoldedFactors(codes) : PlainFactors(codes);
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
         sm90::Fragment fragments[2];
-        DecodeEight<MxFormat::kE2M1, kFolded>(span.weights[slab][0].values + word,
-                                              span.weights[slab][1].values + word, factors,
-                                              fragments);
+        const uint32_t factors = FactorsOf<kFormat, kFolded>(span.codes[slab], word / 2);
+        DecodeEight<kFormat, kFolded>(span.weights[slab][0].values + word,
+                                      span.weights[slab][1].values + word, factors, fragments);
 #pragma unroll
         for (int i = 0; i < kTokens / 4; ++i) {
           constexpr int kOctets = kTokens / 8;
@@ -182,7 +183,7 @@ class Warp {
   float sums_[kSlabs][kTokens / 8][4] = {};
 };
 
-template <int kTokens, int kSlabs>
+template <int kTokens, int kSlabs, MxFormat kFormat>
 __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
     const __grid_constant__ Params p) {
   extern __shared__ __align__(128) char staged[];
@@ -200,7 +201,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   const RowTile tile = op.row_tiles[row_tile];
   const int index = sm90::WarpIndex();
   if (threadIdx.x == 0) {
-    PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.k / kMxBlockSize);
+    PrefetchScales(op.b_scale[tile.expert], first_col, cols, op.k / BlockSizeOf(kFormat));
   }
   if (p.early_bytes && cute::elect_one_sync()) {
     const Matrix& b = op.b.first;
@@ -211,7 +212,7 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   }
   __syncwarp();
   char* const own = staged + index * layout.warp_bytes;
-  Warp<kTokens, kSlabs> warp(op, own, tile, first_col, cols);
+  Warp<kTokens, kSlabs, kFormat> warp(op, own, tile, first_col, cols);
   if (!op.row_tiles.list) {
     TouchParameters(p);
     AwaitPreviousKernel();
@@ -227,6 +228,9 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
                                                  SizeOf(op.epilogue.bias.dtype),
                                          op.epilogue.bias.dtype)
                             : 0;
+  constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4;
+  const float factor =
+      kIsNvfp4 && col < cols ? op.b_global_scale.At(tile.expert, first_col + col) : 1;
 #pragma unroll 1
   do {
     k += layout.warps * kSpan;
@@ -240,11 +244,13 @@ __global__ __launch_bounds__(32 * NarrowLayout::kMaxWarps) void NarrowKernel(
   for (int row = threadIdx.x / kOutputLanes; row < tile.end_row - tile.row;
        row += layout.warps / 2) {
     const char* part = staged + sizeof(float) * (row * SumsStride(kSlabs) + col);
-    float sum[] = {DecodeFloat(bias, op.epilogue.bias.dtype)};
+    const float addend = DecodeFloat(bias, op.epilogue.bias.dtype);
+    float sum[] = {kIsNvfp4 ? 0 : addend};
 #pragma unroll 4
     for (int i = 0; i < layout.warps; ++i, part += layout.warp_bytes) {
       sum[0] += *reinterpret_cast<const float*>(part);
     }
+    if (kIsNvfp4) sum[0] = fmaf(sum[0], kNvfp4SumLift * factor, addend);
     Finish<DownColumn>(op.epilogue, 0, {tile.row + row, first_col + col, 1, 1}, sum);
   }
 }
@@ -260,8 +266,10 @@ void Add(Table& table) {
   const auto launch = [](const Operands& op, const Schedule& schedule, Stream stream) {
     const NarrowLayout layout({kTokens, kRows}, op, schedule);
     const Params params{op, layout, uint32_t(CeilDiv(op.n, layout.weight_rows)), EarlyBytes(op)};
-    Launch<NarrowKernel<kTokens, kRows / 16>>(
-        {unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()}, params, stream);
+    const LaunchShape shape{unsigned(schedule.blocks), 32 * layout.warps, layout.shared_bytes()};
+    op.b_format.is_nvfp4()
+        ? Launch<NarrowKernel<kTokens, kRows / 16, MxFormat::kNvfp4>>(shape, params, stream)
+        : Launch<NarrowKernel<kTokens, kRows / 16, MxFormat::kE2M1>>(shape, params, stream);
   };
   table.push_back(NarrowVariant({kTokens, kRows}, launch));
 }

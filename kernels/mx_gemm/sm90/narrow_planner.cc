@@ -52,7 +52,7 @@ double CostUs(NarrowShape shape, const Problem& problem, const DeviceFacts& devi
 
 const char* Refusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = HopperRefusal(problem, device)) return reason;
-  if (problem.b_format.mx() != MxFormat::kE2M1) return "it takes only e2m1 weights";
+  if (problem.b_format.codes != DType::kE2M1x2) return "it takes only e2m1 weights";
   if (problem.planes() > 1) return "it takes no float16 a";
   if (problem.batch_invariant) return "its bits differ from those of the kernel for large M";
   const int64_t tiles = int64_t{problem.max_row_tiles(8)} * CeilDiv(problem.n, 32);

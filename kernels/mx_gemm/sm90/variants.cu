@@ -10,6 +10,8 @@ static void LaunchAnyFormat(const Operands& op, const Schedule& schedule, Stream
       return LaunchHopper<MxFormat::kE4M3>(op, schedule, stream);
     case MxFormat::kE5M2:
       return LaunchHopper<MxFormat::kE5M2>(op, schedule, stream);
+    case MxFormat::kNvfp4:
+      return LaunchHopper<MxFormat::kNvfp4>(op, schedule, stream);
   }
 }
 

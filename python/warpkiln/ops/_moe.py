@@ -19,7 +19,7 @@ _KEYWORDS += ("expert_map", "acc", "batch_invariant")
 
 
 def _on_cpu(*args: Any) -> None:
-    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-2], strict=True))
+    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-4], strict=True))
     out.copy_(reference.moe(*args[:7], **keywords))
 
 
@@ -28,7 +28,8 @@ _moe = define_op(
     " Tensor topk_ids, Tensor topk_weights, Tensor(a!) out, Tensor? up_bias, Tensor? down_bias,"
     " str format, str activation, float swiglu_alpha, float swiglu_limit,"
     " Tensor? expert_map=None, Tensor? acc=None, bool batch_invariant=False,"
-    " bool constant_weights=False, str? kernel=None) -> ()",
+    " bool constant_weights=False, str? kernel=None, Tensor? w_up_global_scale=None,"
+    " Tensor? w_down_global_scale=None) -> ()",
     _C.moe,
     _on_cpu,
 )
@@ -82,6 +83,6 @@ def moe(
         out = x.new_empty(x.shape)
     weights = (w_up, w_up_scale, w_down, w_down_scale)
     layer = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
-    options = (expert_map, acc, batch_invariant, constant_weights, kernel)
+    options = (expert_map, acc, batch_invariant, constant_weights, kernel, None, None)
     _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options)
     return out
