@@ -78,7 +78,8 @@ __global__ __launch_bounds__(kMxThreads) void QuantizeMxKernel(
     if (row >= p.rows) return;
     const uint32_t scale = p.Scale(row, col) = Nvfp4Scale(__uint_as_float(amax), p.GlobalScale());
     const float step = __fmul_rn(DecodeE4M3(scale), p.GlobalScale());
-    const auto scaled = [&](int run, int i) { return step > 0 ? values[run][i] / step : 0; };
+    // The addition makes a quotient of -0 positive, as ModelOpt has it.
+    const auto scaled = [&](int run, int i) { return step > 0 ? values[run][i] / step + 0.f : 0; };
     return p.codes.Store(row, col / 2, PackE2M1(scaled));
   }
   const uint32_t scale = MxScale(max(amax, __shfl_xor_sync(~0u, amax, 1)), p.format);
