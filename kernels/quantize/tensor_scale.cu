@@ -1,5 +1,6 @@
 // The scale's own memory collects the maximum. Its atomics give the same result in any order.
 #include "kernels/common/log.h"
+#include "kernels/common/math.h"
 #include "kernels/device/grid.cuh"
 #include "kernels/quantize/fp8_block.cuh"
 #include "kernels/quantize/row_access.cuh"
