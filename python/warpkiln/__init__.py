@@ -12,6 +12,7 @@ from warpkiln.ops._moe import moe
 from warpkiln.ops._mx_gemm import mx_gemm, pack_mx
 from warpkiln.ops._quantize_fp8 import dequantize_fp8, quantize_fp8
 from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
+from warpkiln.ops._quantize_nvfp4 import dequantize_nvfp4, quantize_nvfp4
 from warpkiln.ops._rms_norm import rms_norm, rms_norm_fp8
 from warpkiln.ops._route import route
 from warpkiln.ops._ssu import selective_state_update
@@ -22,6 +23,7 @@ __all__ = [
     "decode_attention",
     "dequantize_fp8",
     "dequantize_mx",
+    "dequantize_nvfp4",
     "fp8_gemm",
     "fp8_grouped_gemm",
     "from_pretrained",
@@ -34,6 +36,7 @@ __all__ = [
     "patch",
     "quantize_fp8",
     "quantize_mx",
+    "quantize_nvfp4",
     "reference",
     "rms_norm",
     "rms_norm_fp8",

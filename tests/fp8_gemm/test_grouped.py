@@ -57,7 +57,8 @@ def check_counts(problem, counts, **options):
 @pytest.mark.parametrize("kernel", wk.kernels("fp8_grouped_gemm"))
 def test_one_call_of_each_schedule(kernel):
     sizes = [1, 0, 150, 17, 64, 0, 65]
-    problem = grouped(sum(sizes) + 5, 7, 296, 1168, "cuda", row_scales="row_scales" in kernel)
+    options = {"row_scales": "row_scales" in kernel, "whole": "whole" in kernel}
+    problem = grouped(sum(sizes) + 5, 7, 296, 1168, "cuda", **options)
     tensors = (
         problem.a,
         problem.b,

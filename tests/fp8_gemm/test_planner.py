@@ -1,6 +1,7 @@
 """The planner, asked about GPUs that need not be present."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -69,10 +70,23 @@ def test_every_hopper_variant_has_a_schedule_for_any_size():
     rng = random.Random(1)
     sizes = [(523, 776, 640)] + [[int(2 ** rng.uniform(4, 14)) for _ in "mnk"] for _ in range(100)]
     expected = {name for name in wk.kernels("fp8_gemm") if name.startswith("sm90")}
-    expected = {name for name in expected if "gated" not in name}
+    expected = {name for name in expected if "gated" not in name and "whole" not in name}
     for m, n, k in sizes:
         cases = (problem(m, n, k + -k % 16, torch.float16, by_row) for by_row in (False, True))
         assert expected <= {label.split(":")[0] for case in cases for label in case.plans(H100)}
+
+
+def test_whole_sums_serve_only_one_float32_scale_a_row():
+    def sums_whole(a_scale, b_scale, **options):
+        case = replace(problem(4096, 4096, 4096), a_scale=a_scale, b_scale=b_scale)
+        return any("whole" in label for label in case.plans(H100, **options))
+
+    by_row, one = torch.empty(4096, 1), torch.empty(())
+    assert sums_whole(by_row, by_row) and sums_whole(one, one) and sums_whole(by_row, one)
+    assert not sums_whole(by_row, by_row, batch_invariant=True)
+    assert not sums_whole(by_row, by_row.bfloat16())
+    assert not sums_whole(by_row, by_row.expand(-1, 32))
+    assert not sums_whole(by_row.expand(-1, 32), by_row)
 
 
 def test_kernels():

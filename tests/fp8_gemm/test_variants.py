@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 import warpkiln as wk
 from tests.support.fp8 import E4M3, WORST_CASE, Gemm, blocks
 from tests.support.tensors import assert_same_bits
+from warpkiln._check import bounds
 
 # tests/matmul has the gated ones.
 KERNELS = [name for name in wk.kernels("fp8_gemm") if "gated" not in name]
@@ -34,9 +36,18 @@ def _skip_what_the_collective_refuses(kernel, request):
         pytest.skip("it takes only float32 block scales and an aligned bfloat16 output")
 
 
+@pytest.fixture(autouse=True)
+def _skip_what_whole_sums_refuse(kernel, request):
+    refused = ("test_scales", "test_quantises_as", "test_batch_invariant")
+    if "whole" in kernel and request.node.name.startswith(refused):
+        pytest.skip("it takes only one float32 scale a row, and is not batch invariant")
+
+
 def problem_for(kernel, m, n, k, **options):
     options.setdefault("a_dtype", torch.bfloat16 if "quantizing" in kernel else E4M3)
     options.setdefault("row_scales", "row_scales" in kernel)
+    if "whole" in kernel:
+        k, options["whole"] = k if k > 128 else k + 128, True
     if "cutlass" in kernel:
         n, options["bias"] = n + -n % 8, False
     return Gemm.random(m, n, k, "cuda", **options)
@@ -98,12 +109,26 @@ def test_scales(kernel, dtype, layout):
         problem.placed(a_scale=layout, b_scale=layout).check(kernel=kernel)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "every other", "one value"])
+def test_one_scale_for_a_row_or_a_tensor(kernel, layout):
+    problem = problem_for(kernel, 60, 392, 640, whole=True)
+    if layout == "one value":
+        a_scale = None if problem.a_scale is None else problem.a_scale[0, 0]
+        problem = replace(problem, a_scale=a_scale, b_scale=problem.b_scale[0])
+    else:
+        problem = problem.placed(a_scale=layout, b_scale=layout)
+    if not any(label.startswith(f"{kernel}:") for label in problem.plans()):
+        pytest.skip("it takes the other kind of weights' scales")
+    problem.check(kernel=kernel)
+
+
 def test_small_integers_are_exact(kernel):
     m, n, k = 70, 328, 1152
     torch.manual_seed(0)
     a, b = (torch.randint(-3, 4, (rows, k), device="cuda").float() for rows in (m, n))
-    b_rows = n if "row_scales" in kernel else blocks(n)
-    a_scale, b_scale = (torch.randint(-2, 3, (r, blocks(k))).cuda().exp2() for r in (m, b_rows))
+    b_rows = n if "row_scales" in kernel or "whole" in kernel else blocks(n)
+    columns = 1 if "whole" in kernel else blocks(k)
+    a_scale, b_scale = (torch.randint(-2, 3, (r, columns)).cuda().exp2() for r in (m, b_rows))
     problem = Gemm(a.to(E4M3), b.to(E4M3), a_scale, b_scale)
     if "quantizing" in kernel:
         a[:, ::128] = 3.5  # amax / 448 is then a power of two.
@@ -121,7 +146,8 @@ def test_worst_case_accumulation(kernel, small):
     b = torch.full((64, 256), 1.0, device="cuda")
     a[:, ::128], b[:, ::128] = 256, 256
     problem = replace(problem, a=a.to(problem.a.dtype), b=b.to(E4M3))
-    problem.assert_result(problem.run(kernel=kernel, out_dtype=torch.float32), WORST_CASE)
+    bound = bounds.fp8_whole_sum_worst_case(256) if "whole" in kernel else WORST_CASE
+    problem.assert_result(problem.run(kernel=kernel, out_dtype=torch.float32), bound)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -170,6 +196,7 @@ def test_reads_what_the_previous_kernel_wrote(kernel):
     problem = problem_for(kernel, 16, 4096, 2048)
     weights = torch.randn(4, 4096, 2048, device="cuda", dtype=torch.bfloat16)
     block = (1, 128) if "row_scales" in kernel else (128, 128)
+    block, stored = ((1, None), torch.ones(()).cuda()) if "whole" in kernel else (block, None)
 
     def chain(pause):
         results, x = [], torch.ones(16, 2048, device="cuda", dtype=torch.bfloat16)
@@ -178,7 +205,7 @@ def test_reads_what_the_previous_kernel_wrote(kernel):
             pause()
             results.append(replace(problem, b=b, b_scale=b_scale).run(kernel=kernel))
             pause()
-            x = wk.fp8_gemm(x, b, None, b_scale, kernel=kernel)[:, :2048]
+            x = wk.fp8_gemm(x, b, stored, b_scale, kernel=kernel)[:, :2048]
             pause()
         return torch.cat([*results, x], 1)
 
@@ -196,12 +223,13 @@ def test_constant_weights_still_wait_for_everything_else(kernel, k):
     """The activations and all scales come from the kernels just before, in a graph."""
     problem = problem_for(kernel, 16, 1000, k)
     x = torch.randn(3, 16, k, device="cuda", dtype=torch.bfloat16)
+    quantize = partial(wk.quantize_fp8, block=(1, None if "whole" in kernel else 128))
 
     def chain(**options):
         results = []
         for label, rows in itertools.product(labels_of(kernel, problem), x):
             b_scale = problem.b_scale * rows[0, 0]
-            a, a_scale = (rows + 1, None) if problem.a_scale is None else wk.quantize_fp8(rows)
+            a, a_scale = (rows + 1, None) if problem.a_scale is None else quantize(rows)
             results.append(wk.fp8_gemm(a, problem.b, a_scale, b_scale, kernel=label, **options))
         return torch.stack(results)
 

@@ -14,7 +14,7 @@ DENSE = ["fp8_gemm", "mx_gemm", "gemm"]
 E4M3 = torch.float8_e4m3fn
 
 
-def make(op, rows, n, k, device, *, a_dtype=None, by_row=False, **groups):
+def make(op, rows, n, k, device, *, a_dtype=None, by_row=False, whole=False, **groups):
     """Small integers under scales that are powers of two, and differ from block to block."""
     generator = torch.Generator(device).manual_seed(n + k)
     experts = tuple(len(sizes) for sizes in groups.values())
@@ -32,7 +32,7 @@ def make(op, rows, n, k, device, *, a_dtype=None, by_row=False, **groups):
         scale = (scale + integers(-5, -3, *scale.shape)).to(torch.uint8)
         call |= {"b": codes, "b_scale": scale, "b_format": "e2m1"}
         return call | {"a": a.to(a_dtype or torch.bfloat16), "a_scale": None}
-    blocks = -(-k // 128)
+    blocks, by_row = (1, True) if whole else (-(-k // 128), by_row)
     b_scale = integers(-5, -2, *experts, n if by_row else -(-n // 128), blocks).exp2()
     call |= {"b": b.to(E4M3), "b_scale": b_scale}
     if a_dtype:

@@ -29,6 +29,10 @@ def variants(*ops):
     return [(op, kernel) for op in ops for kernel in wk.kernels(op) if kernel != "cuinfer"]
 
 
+def scales_for(kernel):
+    return {"by_row": "row_scales" in kernel, "whole": "whole" in kernel}
+
+
 def check_every_end(op, kernel, calls):
     """Each combination runs under one of the variant's schedules."""
     rng, checked = random.Random(0), 0
@@ -66,7 +70,7 @@ def test_each_activation_by_hand(device, op, activation, expected):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("op", "kernel"), variants(*DENSE))
 def test_every_variant_applies_every_epilogue(op, kernel):
-    options = {"a_dtype": BF16} if "quantizing" in kernel else {"by_row": "row_scales" in kernel}
+    options = {"a_dtype": BF16} if "quantizing" in kernel else scales_for(kernel)
     # Halves of whole scale blocks, of half blocks, of eight rows and of an odd number.
     sizes = [(13, 512, 640), (150, 768, 256), (70, 640, 384), (5, 208, 1024), (33, 202, 128)]
     check_every_end(
@@ -77,7 +81,7 @@ def test_every_variant_applies_every_epilogue(op, kernel):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("op", "kernel"), variants("fp8_grouped_gemm", "mx_gemm"))
 def test_every_variant_applies_every_epilogue_to_groups(op, kernel):
-    options = {"by_row": "row_scales" in kernel}
+    options = scales_for(kernel)
     calls = [
         exact.make(op, (190,), 512, 256, "cuda", offsets=[3, 3, 150, 180], **options),
         exact.make(op, (3, 40), 144, 384, "cuda", counts=[40, 0, 17], **options),

@@ -33,6 +33,10 @@ def layer(
         if format == "fp8":
             q, scale = reference.quantize_fp8(w, (128, 128))
             weights[name] = reference.dequantize_fp8(q, scale, (128, 128), dtype=torch.float64)
+        elif format == "nvfp4":
+            q, scale, factor = reference.quantize_nvfp4(w)
+            factor = call[f"w_{name}_global_scale"] = factor * torch.rand(w.shape[:2]).add(0.5)
+            weights[name] = reference.dequantize_nvfp4(q, scale, factor, dtype=torch.float64)
         else:
             q, scale = reference.quantize_mx(w, format)
             weights[name] = reference.dequantize_mx(q, scale, format, dtype=torch.float64)

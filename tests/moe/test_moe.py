@@ -12,7 +12,7 @@ on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
 @on_each_device
-@pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2"])
+@pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2", "nvfp4"])
 @pytest.mark.parametrize("activation", ["silu", "gpt_oss", "gelu_tanh", "relu2"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_against_the_reference(device, format, activation, dtype):

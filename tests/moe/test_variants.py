@@ -5,6 +5,7 @@ import torch
 
 import warpkiln as wk
 from tests.moe.layers import check, layer
+from tests.support.mx import every_nvfp4_weight
 from tests.support.tensors import assert_same_bits
 from warpkiln import _C
 from warpkiln._check.descriptions import OPS
@@ -24,7 +25,7 @@ def tokens_of(call, index):
     return call | {name: call[name][index] for name in BY_TOKEN}
 
 
-@pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2"])
+@pytest.mark.parametrize("format", ["fp8", "e2m1", "e4m3", "e5m2", "nvfp4"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(
     ("tokens", "hidden", "inner", "activation"),
@@ -66,13 +67,26 @@ def test_a_token_gets_the_same_bits_wherever_it_stands(format, sizes):
             assert_same_bits(wk.moe(**tokens_of(call, order), kernel=kernel), first[order])
 
 
-@pytest.mark.parametrize("format", ["fp8", "e2m1"])
+@pytest.mark.parametrize("format", ["fp8", "e2m1", "nvfp4"])
 def test_batch_invariant_gives_the_same_bits_in_any_batch(format):
     call, _ = layer("cuda", format, tokens=(4096,), experts=16, hidden=1024, inner=512)
     whole = wk.moe(**call, batch_invariant=True)
     for tokens in (1, 2, 16, 31, 32, 300):
         part = wk.moe(**tokens_of(call, slice(tokens)), batch_invariant=True)
         assert_same_bits(part, whole[:tokens])
+
+
+def test_every_nvfp4_code_under_every_scale():
+    """The up projection gives ones, so each output is one weight of the down projection."""
+    w_down, w_down_scale, expected = every_nvfp4_weight(256, "cuda")
+    call, _ = layer("cuda", "nvfp4", (2,), 1, len(w_down), 256, 1, activation="relu2")
+    call |= {"w_down": w_down[None], "w_down_scale": w_down_scale[None]}
+    call |= {"w_down_global_scale": None, "up_bias": torch.ones(1, 256, device="cuda")}
+    for name, value in zip(BY_TOKEN, (0, 0, 1), strict=True):
+        call[name].fill_(value)
+    for labels in schedules(call).values():
+        got = wk.moe(**call, kernel=labels[0]).float()
+        torch.testing.assert_close(got, expected.expand(2, -1), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("share", [1 / 8, 0.6, 1])

@@ -6,11 +6,20 @@ import pytest
 import torch
 
 import warpkiln as wk
-from tests.support.mx import FLOATS, FORMATS, NARROW, MxGemm, pack_nibbles, worst_case
-from tests.support.tensors import assert_same_bits, assert_within
+from tests.support.mx import (
+    FLOATS,
+    FORMATS,
+    NARROW,
+    MxGemm,
+    every_nvfp4_weight,
+    pack_nibbles,
+    worst_case,
+)
+from tests.support.tensors import LAYOUTS, assert_same_bits, assert_within
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel", wk.kernels("mx_gemm"))]
 for_each_format = pytest.mark.parametrize("format", FORMATS)
+also_for_nvfp4 = pytest.mark.parametrize("format", [*FORMATS, "nvfp4"])
 MX_BY_MX = ("sm100_scaled", "sm120_128x128")
 
 
@@ -32,10 +41,12 @@ def _skip_16_bit_activations(kernel, request):
 
 
 @pytest.fixture(autouse=True)
-def _skip_all_but_mxfp4(kernel, request):
+def _skip_other_formats(kernel, request):
     format = request.node.callspec.params.get("format", "e2m1")
-    if kernel in NARROW and (format != "e2m1" or "float16" in request.node.originalname):
-        pytest.skip("it takes only e2m1 weights, and no float16 activations")
+    if kernel in NARROW and (format in FORMATS[1:] or "float16" in request.node.originalname):
+        pytest.skip("it takes only 4-bit weights, and no float16 activations")
+    if "nvfp4" in request.node.name and not kernel.startswith(("sm90", "sm80", "simt")):
+        pytest.skip("it takes no NVFP4")
 
 
 def problem_for(kernel, rows, n, k, **options):
@@ -66,14 +77,14 @@ def assert_every_schedule(kernel, problem):
 SHAPES = [(1, 8, 32), (7, 200, 2848), (67, 1001, 384), (300, 264, 4512), (515, 9000, 160)]
 
 
-@for_each_format
+@also_for_nvfp4
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_every_schedule(kernel, format, shape):
     problem = problem_for(kernel, *shape, b=format, bias=True, acc=True)
     assert_every_schedule(kernel, problem.placed())
 
 
-@for_each_format
+@also_for_nvfp4
 def test_every_schedule_from_float16(kernel, format):
     problem = MxGemm.random(37, 200, 1184, "cuda", a=torch.float16, b=format)
     assert_every_schedule(kernel, problem.placed())
@@ -84,12 +95,13 @@ def test_every_schedule_from_float16(kernel, format):
     [(700, {"offsets": [0, 1, 1, 40, 600, 690]}), ((3, 40), {"counts": [1, 0, 33]})],
     ids=["offsets", "counts"],
 )
-def test_every_schedule_in_groups(kernel, rows, groups):
-    problem = problem_for(kernel, rows, 328, 1056, bias=True, acc=True, **groups)
+@pytest.mark.parametrize("format", ["e2m1", "nvfp4"])
+def test_every_schedule_in_groups(kernel, format, rows, groups):
+    problem = problem_for(kernel, rows, 328, 1056, b=format, bias=True, acc=True, **groups)
     assert_every_schedule(kernel, problem.placed())
 
 
-@for_each_format
+@also_for_nvfp4
 def test_one_call_of_each_kind(kernel, format):
     """Small enough for compute-sanitizer, which sees further with no guard bands in its way."""
     options = {"b": format, "bias": True, "acc": True}
@@ -130,6 +142,25 @@ def test_every_code_under_every_scale(kernel, format):
     got = problem.run(kernel=kernel, out_dtype=torch.float32)
     expected = problem.truth()[0].float().bfloat16().float()
     torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_every_nvfp4_code_under_every_scale(kernel, dtype):
+    """Negative, subnormal and NaN scales too. Each output is one weight times 1."""
+    if kernel in NARROW and dtype == torch.float16:
+        pytest.skip("it takes no float16 activations")
+    b, b_scale, expected = every_nvfp4_weight(256, "cuda")
+    problem = MxGemm(b.new_ones((3, 256), dtype=dtype), b, None, b_scale, b_format="nvfp4")
+    for label in labels_of(kernel, problem):
+        got = problem.run(kernel=label, out_dtype=torch.float32)
+        torch.testing.assert_close(got, expected.expand(3, -1), rtol=0, atol=0, equal_nan=True)
+
+
+def test_nvfp4_scales_in_any_layout(kernel):
+    problem = problem_for(kernel, 11, 300, 288, b="nvfp4", bias=True)
+    truth = problem.truth()
+    for layout in LAYOUTS:
+        problem.placed(b_scale=layout, b_global_scale=layout).check(kernel=kernel, truth=truth)
 
 
 def test_scales_on_both_sides_of_one(kernel):

@@ -71,6 +71,28 @@ def test_each_block_follows_the_definition(device, block):
         assert_same_bits(q[where], (values / scale[batch, i, j : j + 1]).to(E4M3))
 
 
+@on_each_device
+@pytest.mark.parametrize("block", [(1, None), (None, None)], ids=["row", "tensor"])
+@pytest.mark.parametrize("layout", ["contiguous", "odd rows"])
+@pytest.mark.parametrize("k", [1, 300, 20_008])  # The last is more than a block keeps in registers.
+def test_one_scale_for_a_row_or_a_tensor(device, block, layout, k):
+    x = spread((2, 3, k), torch.bfloat16, "cpu")
+    x[1, 2, -1] = 1000
+    amax = x.float().abs().amax(-1, keepdim=True) if block[0] else x.float().abs().amax()
+    q, scale = wk.quantize_fp8(placed(x.to(device), layout), block)
+    assert_same_bits(scale, amax / torch.full_like(amax, 448))
+    assert_same_bits(q, (x.float() / scale.cpu().expand(x.shape)).to(E4M3))
+    assert_same_bits(wk.dequantize_fp8(q, scale, block), (q.float() * scale).bfloat16())
+
+
+@on_each_device
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (5, 200)], ids=str)
+def test_rows_and_tensors_of_nothing_but_zeros_get_the_scale_one(device, shape):
+    x = torch.zeros(shape, device=device)
+    assert wk.quantize_fp8(x, (1, None))[1].tolist() == [[1]] * shape[0]
+    assert wk.quantize_fp8(x, (None, None))[1].tolist() == 1
+
+
 @pytest.mark.gpu
 @for_each_block
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -53,6 +53,8 @@ def test_fp8_gemm_main_loops_do_not_spill(code, family):
 def test_fp8_tiles_add_across_register_banks(code):
     """A sum in the bank of its product makes each FFMA a sixth slower. Banks alternate."""
     for name, text in kernels_of(code, "fp8_gemm", "tile"):
+        if "WholeSumLoop" in name:  # It adds nothing between its products.
+            continue
         loop = text[text.index("QGMMA") : text.rindex("QGMMA")]
         # A scale that is not reused is a third read, and then two must share a bank anyway.
         fused = matches(r"FFMA R\d+, R(\d+)(\.reuse)?, R(\d+)(\.reuse)?, R(\d+)", loop)
@@ -72,7 +74,7 @@ def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "2mx12HopperKernel" in name}
     narrow = sum("NarrowKernel" in name for name in code)
     variants = sum("sm90" in name for name in wk.kernels("mx_gemm")) - narrow
-    assert len(found) == 3 * variants > 0  # Each format.
+    assert len(found) == 4 * variants > 0  # Each MX format, and NVFP4.
     for name, text in found.items():
         assert "UTMALDG" in text, name
         products = matches(r"HGMMA\S* R\d+, (\w+)", text)

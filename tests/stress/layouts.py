@@ -22,6 +22,9 @@ def poison(draw, tensor):
 
 def place(draw, tensor, awkward):
     """A copy between guard bands, and the guard. Expanded dimensions stay expanded."""
+    if not tensor.dim():
+        copy, guard = place(draw, tensor[None], awkward)
+        return copy[0], guard
     stored = unexpanded(tensor)
     order, layout = list(range(stored.dim())), draw.choice(["contiguous", "padded"])
     offset = draw.choice([0, 0, 16]) // stored.itemsize
@@ -47,7 +50,7 @@ def roughen(draw, op, call):
     if draw.chance(0.2) and all(call[name].dtype != torch.int16 for name in written):
         poison(draw, call[draw.choice(poisonable)])
     name = draw.choice([name for name in poisonable if name not in written])
-    if draw.chance(0.1) and call[name].numel() and call[name] is not call.get("out"):
+    if draw.chance(0.1) and call[name].numel() > 1 and call[name] is not call.get("out"):
         dim = draw.form.randrange(call[name].dim())
         call[name] = call[name].narrow(dim, 0, 1).expand_as(call[name])
 

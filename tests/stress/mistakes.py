@@ -24,12 +24,15 @@ def wrong_dtype(draw, op, call):
 
 def wrong_size(draw, op, call):
     name, tensor = _any_tensor(draw, call, op.elastic)
-    return {name: _zeros((*tensor.shape[:-1], tensor.shape[-1] + 288), tensor)}, ValueError
+    return {name: _zeros((*tensor.shape[:-1], sum(tensor.shape[-1:]) + 288), tensor)}, ValueError
 
 
 def wrong_rank(draw, op, call):
     name, tensor = _any_tensor(draw, call)
-    return {name: tensor[(None,) * (draw.choice([7, 9]) - tensor.dim())]}, ValueError
+    # One scale may have any rank, and so may the tensor that it is for.
+    has_one_scale = any("scale" in n and t.numel() == 1 for n, t in tensors_of(call).items())
+    rank = 9 if has_one_scale else draw.choice([7, 9])
+    return {name: tensor[(None,) * (rank - tensor.dim())]}, ValueError
 
 
 def wrong_device(draw, op, call):

@@ -67,6 +67,7 @@ BY_ROW = {"a", "a_scale", "acc", "x", "topk_ids", "topk_weights", "out"}
 def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
     def suits(call):
         is_plain = call["out"].dim() == 2 == call["out"].itemsize and call.get("acc") is None
+        is_plain &= call.get("a_scale") is None or call["a_scale"].dim() == 2
         return is_plain and getattr(call.get(argument), "dtype", None) == dtype
 
     op, sizes = OPS[name], {"m": PERIOD, "n": 4096, "k": 4096, "experts": 2, "topk": 1}

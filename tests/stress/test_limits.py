@@ -51,6 +51,15 @@ def dequantize_mx(new, m, k):
     OPS.dequantize_mx(new(m, k, dtype=E4M3), None, new(m, k), "e4m3")
 
 
+def quantize_nvfp4(new, m, k):
+    stored = new(m, k // 2, dtype=U8), new(m, k // 16, dtype=U8), new(1, dtype=F32)
+    OPS.quantize_nvfp4(new(m, k), *stored)
+
+
+def dequantize_nvfp4(new, m, k):
+    OPS.dequantize_nvfp4(new(m, k // 2, dtype=U8), new(m, k // 16, dtype=U8), None, new(m, k))
+
+
 def state_update(new, slots=2, batch=2, tokens=2, heads=2, dim=2, dstate=2):
     x, B = new(batch, tokens, heads, dim), new(batch, tokens, 1, dstate)
     state, A = new(slots, heads, dim, dstate), new(heads, dim, dstate)
@@ -71,6 +80,7 @@ def each_size(calls, names):
 LIMITS = [
     *each_size([fp8_gemm, fp8_grouped_gemm, mx_gemm, gemm, moe], "mnk"),
     *each_size([quantize_fp8, dequantize_fp8, quantize_mx, dequantize_mx], "mk"),
+    *each_size([quantize_nvfp4, dequantize_nvfp4], "mk"),
     *each_size([state_update, convolution], ["slots", "batch", "tokens", "dim"]),
     (state_update, {"batch": 2**11, "heads": 2**10, "dim": 2**10}),
     (state_update, {"dstate": 16385}),

@@ -7,7 +7,8 @@ import torch
 import warpkiln as wk
 from tests.support.tensors import guarded, placed
 from warpkiln import _C, reference
-from warpkiln._check import bounds
+from warpkiln._check import bounds, products
+from warpkiln.reference._fp8 import fp8_values
 
 E4M3 = torch.float8_e4m3fn
 
@@ -27,8 +28,13 @@ class Gemm:
     bias: torch.Tensor | None = None
 
     @classmethod
-    def random(cls, rows, n, k, device, *, a_dtype=E4M3, row_scales=False, bias=False, seed=0):
-        """Scales differ widely from block to block, since equal ones would hide a wrong index."""
+    def random(
+        cls, rows, n, k, device, *, a_dtype=E4M3, row_scales=False, whole=False, bias=False, seed=0
+    ):
+        """Scales differ widely from block to block, since equal ones would hide a wrong index.
+
+        With `whole`, each row of `a` and of `b` has just one.
+        """
         rows = (rows,) if isinstance(rows, int) else tuple(rows)
         generator = torch.Generator(device).manual_seed(seed)
 
@@ -38,11 +44,12 @@ class Gemm:
         def scales(*shape):
             return normal(*shape).clamp(-2, 2).exp2() / 64
 
-        a, a_scale = (normal(*rows, k) * 64).clamp(-448, 448).to(E4M3), scales(*rows, blocks(k))
+        columns = 1 if whole else blocks(k)
+        a, a_scale = (normal(*rows, k) * 64).clamp(-448, 448).to(E4M3), scales(*rows, columns)
         if a_dtype != E4M3:
-            a, a_scale = reference.dequantize_fp8(a, a_scale, dtype=a_dtype), None
+            a, a_scale = fp8_values(a, a_scale).float().to(a_dtype), None
         b = (normal(n, k) * 64).clamp(-448, 448).to(E4M3)
-        b_scale = scales(n if row_scales else blocks(n), blocks(k))
+        b_scale = scales(n if row_scales or whole else blocks(n), columns)
         return cls(a, b, a_scale, b_scale, normal(n).bfloat16() * 8 if bias else None)
 
     def placed(self, **layouts):
@@ -67,20 +74,17 @@ class Gemm:
         return dict(_C.fp8_gemm_plans(device or _C.device_facts(0), *tensors, batch_invariant))
 
     def exact_and_magnitude(self):
-        a, a_scale = (self.a, self.a_scale)
-        b, b_scale = (self.b, self.b_scale)
-        if a_scale is None:
-            a, a_scale = reference.quantize_fp8(a)
-        if b_scale is None:
-            b, b_scale = reference.quantize_fp8(b, (128, 128))
-        bias = None if self.bias is None else self.bias.abs()
-        absolute = Gemm(a.float().abs(), b.float().abs(), a_scale, b_scale, bias)
+        a, b = (t.float().abs().to(t.dtype) for t in (self.a, self.b))
+        absolute = replace(self, a=a, b=b, bias=None if self.bias is None else self.bias.abs())
         return (
             self.run(reference.fp8_gemm, out_dtype=torch.float64),
             absolute.run(reference.fp8_gemm, out_dtype=torch.float64).abs(),
         )
 
-    def assert_result(self, got, accumulation=RANDOM_DATA, truth=None):
+    def assert_result(self, got, accumulation=None, truth=None):
+        if accumulation is None:
+            whole = bounds.fp8_whole_sum_random_data(self.a.shape[-1])
+            accumulation = whole if products.may_sum_whole(vars(self)) else RANDOM_DATA
         exact, magnitude = truth or self.exact_and_magnitude()
         bounds.assert_rounded(got, exact, accumulation * magnitude)
 

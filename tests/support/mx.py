@@ -10,25 +10,39 @@ import warpkiln as wk
 from tests.support.tensors import bits, guarded, placed
 from warpkiln import _C, reference
 from warpkiln._check import bounds
+from warpkiln._check.description import by_position
 
 FORMATS = ["e2m1", "e4m3", "e5m2"]
-# The Hopper kernels that take only e2m1 weights, and no float16 activations.
+# The Hopper kernels that take only 4-bit weights, and no float16 activations.
 NARROW = [name for name in wk.kernels("mx_gemm") if re.fullmatch(r"sm90_\d+x\d\d", name)]
 FLOATS = [torch.bfloat16, torch.float16, torch.float32]
 
 RANDOM_DATA, worst_case = bounds.FLOAT32_RANDOM_DATA, bounds.float32_worst_case
 
-_TENSORS = ["a", "b", "a_scale", "b_scale", "bias", "acc", "offsets", "counts"]
+_TENSORS = ["a", "b", "a_scale", "b_scale", "bias", "acc", "offsets", "counts", "b_global_scale"]
 
 
 def pack_nibbles(codes):
     return (codes[..., 0::2] | codes[..., 1::2] << 4).to(torch.uint8)
 
 
+def every_nvfp4_weight(k, device):
+    """A row for each code under each scale, with it at one place among zeros, and its value."""
+    row = torch.arange(16 * 256, device=device)
+    code, scale, place = row % 16, (row // 16).byte(), row * 37 % k
+    codes = code[:, None] * (torch.arange(k, device=device) == place[:, None])
+    # The other blocks have other scales, so that a wrong index shows.
+    scales = (row[:, None] + torch.arange(k // 16, device=device)).remainder(127).byte()
+    scales[row, place // 16] = scale
+    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=device)
+    values = magnitudes[code % 8] * (1 - code // 8 * 2) * scale.view(torch.float8_e4m3fn).float()
+    return pack_nibbles(codes), scales, values
+
+
 def _magnitudes(data, format):
     if format is None:
         return data.abs()
-    return data.view(torch.uint8) & (0x77 if format == "e2m1" else 0x7F)
+    return data.view(torch.uint8) & (0x77 if format in ("e2m1", "nvfp4") else 0x7F)
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class MxGemm:
     acc: torch.Tensor | None = None
     offsets: torch.Tensor | None = None
     counts: torch.Tensor | None = None
+    b_global_scale: torch.Tensor | None = None
 
     @classmethod
     def random(
@@ -76,11 +91,16 @@ class MxGemm:
 
         x = values(*rows)
         data, scale = reference.quantize_mx(x, a) if a in FORMATS else (x.to(a), None)
-        weights, weight_scale = reference.quantize_mx(values(*experts, n), b)
+        if b == "nvfp4":
+            weights, weight_scale, factor = reference.quantize_nvfp4(values(*experts, n))
+            factor = factor * normal(*experts, n).clamp(-1, 1).exp2()
+        else:
+            weights, weight_scale, factor = *reference.quantize_mx(values(*experts, n), b), None
         return cls(
             *(data, weights, scale, weight_scale, a if a in FORMATS else None, b),
             bias=normal(*experts, n).bfloat16() if bias else None,
             acc=normal(*rows, n) if acc else None,
+            b_global_scale=factor,
             **{
                 name: torch.tensor(sizes, dtype=torch.int32, device=device)
                 for name, sizes in groups.items()
@@ -101,7 +121,8 @@ class MxGemm:
     def plans(self, device=None):
         """The cost of each plan, by its label."""
         out = self.a.new_empty(self.out_shape, dtype=torch.bfloat16)
-        return dict(_C.mx_gemm_plans(device or _C.device_facts(0), *vars(self).values(), out, None))
+        arguments = by_position("mx_gemm", vars(self) | {"out": out})
+        return dict(_C.mx_gemm_plans(device or _C.device_facts(0), *arguments))
 
     def truth(self, unused=math.nan):
         """The exact result, and the sum of its terms' magnitudes. Other rows hold `unused`."""

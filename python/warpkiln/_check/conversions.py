@@ -9,9 +9,10 @@ from warpkiln import reference
 from warpkiln._check import back_ends, bounds
 from warpkiln._check.description import Call, Verifier
 from warpkiln._check.draws import FLOATS, Draw
+from warpkiln.reference._fp8 import Block
 
 BACK_ENDS = back_ends.generic(hopper=back_ends.ON_H100, amd=back_ends.EMULATED)
-BLOCKS = [(1, 128), (128, 128)]
+BLOCKS: list[Block] = [(1, 128), (1, None), (None, None), (128, 128)]
 
 
 def examples(option: str, choices: list[Any]) -> list[dict[str, Any]]:
@@ -39,10 +40,10 @@ def values(draw: Draw, k_multiple: int, least_dims: int = 1) -> Tensor:
     return x.to(dtype)
 
 
-def fp8_blocks(draw: Draw) -> tuple[Tensor, tuple[int, int], Tensor, Tensor]:
+def fp8_blocks(draw: Draw) -> tuple[Tensor, Block, Tensor, Tensor]:
     """Values, a shape of block, and their codes and scales."""
     block = draw.option("block", BLOCKS)
-    x = values(draw, draw.choice([1, 16]), 1 if block[0] == 1 else 2)
+    x = values(draw, draw.choice([1, 16]), 2 if block[0] == 128 else 1)
     return x, block, *reference.quantize_fp8(x, block)
 
 

@@ -14,7 +14,10 @@ from torch import Tensor
 import warpkiln as wk
 from warpkiln import reference
 from warpkiln._check import activation_bounds, bounds
+from warpkiln.reference._fp8 import fp8_values
+from warpkiln.reference._groups import of_expert
 from warpkiln.reference._moe import inner_dtype, local_ids
+from warpkiln.reference._mx import mx_values
 from warpkiln.reference._product import activate
 
 _SUM_ERROR = 2**-20  # Relative, of a weighted sum in float32 over a token's experts.
@@ -22,12 +25,12 @@ _SUM_ERROR = 2**-20  # Relative, of a weighted sum in float32 over a token's exp
 
 def _weights(call: dict[str, Any], name: str, expert: int) -> tuple[Tensor, Tensor]:
     """An expert's matrix and bias, in float64."""
-    codes, scale = call[f"w_{name}"][expert], call[f"w_{name}_scale"][expert]
+    codes, scale = call[f"w_{name}"][expert], call[f"w_{name}_scale"]
     if (format := call.get("format", "fp8")) == "fp8":
-        block = (1, 128) if len(scale) == len(codes) else (128, 128)
-        w = reference.dequantize_fp8(codes, scale, block, dtype=torch.float64)
+        w = fp8_values(codes, of_expert(scale, expert))
     else:
-        w = reference.dequantize_mx(codes, scale, format, dtype=torch.float64)
+        factor = of_expert(call.get(f"w_{name}_global_scale"), expert)
+        w = mx_values(codes, scale[expert], format, factor)
     bias = call.get(f"{name}_bias")
     return w, w.new_zeros(()) if bias is None else bias[expert].double()
 
@@ -37,6 +40,7 @@ def _grouped_up(call: dict[str, Any], rows: Tensor, ends: Tensor) -> tuple[Tenso
     w, scale = call["w_up"], call["w_up_scale"]
     options = {"offsets": ends, "bias": call.get("up_bias"), "out_dtype": torch.float32}
     if (format := call.get("format", "fp8")) != "fp8":
+        options["b_global_scale"] = call.get("w_up_global_scale")
         return rows.double(), wk.mx_gemm(rows, w, None, scale, b_format=format, **options)
     a, a_scale = reference.quantize_fp8(rows)
     sums = wk.fp8_grouped_gemm(a, w, a_scale, scale, batch_invariant=True, **options)

@@ -10,6 +10,7 @@ from warpkiln import _C, reference
 from warpkiln._check import activation_bounds, bounds
 from warpkiln._check.description import Call, Verifier, by_position, tensors_of
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
+from warpkiln.reference._fp8 import is_quantised_by_row, spans_k
 from warpkiln.reference._groups import group_rows
 from warpkiln.reference._mx import format_of
 from warpkiln.reference._product import GATED, activate, result_columns
@@ -107,9 +108,9 @@ def finish(draw: Draw, call: Call, product: Product, rows: Shape, experts: Shape
         call["out"] = call["acc"]
     if draw.flag("nan_in_unused_rows", 0.5):
         for tensor in (call[name] for name in ("a", "a_scale") if call.get(name) is not None):
-            bounds.bits(tensor).masked_fill_(
-                _unused_rows(call), 255 if tensor.itemsize == 1 else -1
-            )
+            if tensor.shape[:-1] == rows and tensor.dim():  # Not a scale that all rows share.
+                nan = 255 if tensor.itemsize == 1 else -1
+                bounds.bits(tensor).masked_fill_(_unused_rows(call), nan)
     return call
 
 
@@ -121,17 +122,37 @@ def fp8_operands(draw: Draw, product: Product, rows: Shape, experts: Shape = ())
         return (draw.normal(*shape, k) * 64).clamp(-448, 448).to(E4M3)
 
     def scales(name: str, *shape: int) -> Tensor:
-        scale = draw.normal(*shape, -(-k // 128)).clamp(-2, 2).exp2() / 64
+        scale = draw.normal(*shape).clamp(-2, 2).exp2() / 64
         factor = draw.powers_of_two(scale.shape, -30, 10) if far_apart else 1
         scale *= product.gain if name == "b_scale" else 1
-        return (scale * factor).to(draw.option(f"{name}_dtype", FP8_SCALES))
+        dtypes = FP8_SCALES if b_by == "block" else [torch.float32] * 12 + FP8_SCALES
+        return (scale * factor).to(draw.option(f"{name}_dtype", dtypes))
 
-    call: Call = {"b": codes(*experts, n)}
-    call["b_scale"] = scales("b_scale", *experts, n if draw.flag("by_row", 0.25) else -(-n // 128))
+    blocks = -(-k // 128)
+    b_by = draw.option("b_by", ["block"] * 5 + ["row", "row", "matrix", "tensor"])
+    b_shapes = {
+        "block": (*experts, n if draw.flag("by_row", 0.25) else -(-n // 128), blocks),
+        "row": (*experts, n, 1),
+        "matrix": draw.choice([experts, (*experts, 1, 1)]),
+        "tensor": draw.choice([(), (1,)]),
+    }
+    call: Call = {"b": codes(*experts, n), "b_scale": scales("b_scale", *b_shapes[b_by])}
+    likeliest = ["block"] * 8 if b_by == "block" else ["row"] * 3
+    a_by = draw.option("a_by", [*likeliest, "tensor", "row", "block"])
+    a_shapes = {"block": (*rows, blocks), "row": (*rows, 1), "tensor": draw.choice([(), (1,)])}
+    a_scale = scales("a_scale", *a_shapes[a_by])
     dtype = draw.option("a_dtype", [E4M3, E4M3, *HALVES])
     if dtype == E4M3:
-        return call | {"a": codes(*rows), "a_scale": scales("a_scale", *rows)}
-    return call | {"a": (4 * draw.uneven(*rows, k)).to(dtype), "a_scale": None}
+        return call | {"a": codes(*rows), "a_scale": a_scale}
+    a = (4 * draw.uneven(*rows, k)).to(dtype)
+    return call | {"a": a, "a_scale": a_scale if a_by == "tensor" else None}
+
+
+def nvfp4_weights(draw: Draw, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The global scale is one value, or differs among the experts or among the rows."""
+    data, scale, factor = reference.quantize_nvfp4(values)
+    leading = values.shape[: min(draw.option("global_scale_dims", [0, 1, 2]), values.dim() - 1)]
+    return data, scale, factor * draw.normal(*leading).clamp(-1, 1).exp2()
 
 
 def planning(op: str) -> Callable[[Call, _C.DeviceFacts], list[tuple[str, float]]]:
@@ -142,7 +163,7 @@ def _magnitudes(call: Call, name: str) -> Tensor:
     values: Tensor = call[name]
     if values.itemsize > 1:
         return values.abs()
-    has_two_signs = format_of(values, call.get(f"{name}_format")) == "e2m1"
+    has_two_signs = format_of(values, call.get(f"{name}_format")) in ("e2m1", "nvfp4")
     return (values.view(torch.uint8) & (0x77 if has_two_signs else 0x7F)).view(values.dtype)
 
 
@@ -151,12 +172,30 @@ def _has_infinity(call: Call) -> bool:
     return any(tensor.float().isinf().any() for tensor in values)
 
 
-def expecting(op: str, share: float) -> Callable[[Call], Verifier]:
-    """A sum, with its bias, is off by at most `share` of the sum of its terms' magnitudes."""
+def may_sum_whole(call: Call) -> bool:
+    """Whether an FP8 kernel may keep all of K in the tensor cores."""
+    a, b, a_scale, b_scale = (call[name] for name in ("a", "b", "a_scale", "b_scale"))
+    if call.get("batch_invariant") or not spans_k(b, b_scale) or b_scale.dtype != torch.float32:
+        return False
+    if a_scale is None:
+        return b.dim() == 2 and is_quantised_by_row(a, b, b_scale)
+    return spans_k(a, a_scale) and a_scale.dtype == torch.float32
+
+
+def expecting(op: str, usual_share: float) -> Callable[[Call], Verifier]:
+    """A sum, with its bias, is off by at most a share of the sum of its terms' magnitudes."""
 
     def expect(call: Call) -> Verifier:
-        later = ("activation", "acc", "out", "batch_invariant", "constant_weights")
+        later = ("activation", "acc", "out", "constant_weights")
         given = {name: value for name, value in call.items() if name not in later}
+        # It slows the reference, and changes its result only where it decides how `a` is quantised.
+        if not (
+            op == "fp8_gemm" and call["a_scale"] is None and spans_k(call["b"], call["b_scale"])
+        ):
+            given.pop("batch_invariant", None)
+        share = usual_share
+        if op.startswith("fp8") and may_sum_whole(call):
+            share = bounds.fp8_whole_sum_random_data(call["a"].shape[-1])
         terms = {name: _magnitudes(call, name) for name in ("a", "b", "bias") if name in call}
         sums, magnitude = (
             getattr(reference, op)(**given | changes, out_dtype=torch.float64)

@@ -11,6 +11,7 @@ from warpkiln.bench import (
     _bf16_weights,
     _causal_conv1d,
     _decode_attention,
+    _fp8_by_channel,
     _fp8_gemm,
     _fp8_grouped_gemm,
     _gated,
@@ -30,9 +31,11 @@ from warpkiln.bench._timing import measure
 SUITES = {
     "fp8_gemm": _fp8_gemm.SUITE,
     "fp8_grouped_gemm": _fp8_grouped_gemm.SUITE,
+    "fp8_by_channel": _fp8_by_channel.SUITE,
     "gated": _gated.SUITE,
     "gemm": _gemm.SUITE,
     "mx_gemm": _mx_gemm.SUITE,
+    "nvfp4": _mx_gemm.NVFP4_SUITE,
     "bf16_weights": _bf16_weights.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
     "selective_state_update": _ssu.SUITE,
@@ -41,6 +44,7 @@ SUITES = {
     "decode_attention": _decode_attention.SUITE,
     "route": _route.SUITE,
     "moe": _moe.SUITE,
+    "nvfp4_moe": _moe.NVFP4_SUITE,
     "model": _model.SUITE,
 }
 

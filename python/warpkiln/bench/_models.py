@@ -1,7 +1,10 @@
 """The weight shapes of published models. The planners are fitted to random shapes, not to these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
+
+from warpkiln.bench._suite import Case, Trial
 
 Weights = tuple[int, int]  # N and K.
 
@@ -44,6 +47,7 @@ WEIGHTS = [weights for model in MODELS.values() for weights in model.projections
 
 # Each has an odd length, so that every kind of projection meets every M.
 FEW_ROWS = (1, 2, 4, 12, 16)
+MORE_ROWS = (32, 64, 128, 256, 512, 2048, 4096)
 DECODE_ROWS = (1, 4, 12, 16, 24, 48, 64)
 MIDDLE_ROWS = (128, 192, 256, 384, 512)
 PREFILL_ROWS = (1024, 2048, 3000, 4096, 6000)
@@ -53,3 +57,13 @@ def sizes(rows: Sequence[int], every: int = 1) -> list[tuple[int, ...]]:
     """M, N and K. The weights, or one in `every` of them, take the values of M in turn."""
     chosen = [weights for i, weights in enumerate(WEIGHTS) if (i + i // 4) % every == 0]
     return sorted((rows[i % len(rows)], n, k) for i, (n, k) in enumerate(chosen))
+
+
+def few_and_more(
+    shapes: Sequence[tuple[int, ...]], trial: Callable[[int, int, int], Trial], every: int
+) -> list[Case]:
+    """A group of cases for M up to 16 and one for more, from `shapes` or else from the models."""
+    return [
+        Case("M <= 16" if m <= 16 else "M > 16", f"{m}x{n}x{k}", partial(trial, m, n, k))
+        for m, n, k in sorted(shapes) or [*sizes(FEW_ROWS, every), *sizes(MORE_ROWS, every)]
+    ]

@@ -3,7 +3,7 @@
 The ring holds routings, so each call reads other experts than the one before it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial
 
 _TOKENS = (1, 4, 16, 64, 256, 4096)
 _CHECKED_TOKENS = 2
+_NVFP4_MODELS = ("Qwen3-30B-A3B", "Nemotron-3 Nano", "Qwen3-Next-80B")
 
 
 def _ours(layer: Layer, call: dict[str, Any]) -> Experts:
@@ -31,8 +32,9 @@ def _field(layer: Layer) -> tuple[dict[str, Any], dict[str, Callable[[], Experts
     if layer.format == "fp8":
         makers["vllm triton"] = partial(_moe_peers.in_vllm, "triton")
         makers["flashinfer"] = _moe_peers.flashinfer
-    else:
+    if layer.format == "e2m1":
         makers["vllm triton_kernels"] = partial(_moe_peers.in_vllm, "triton")
+    if layer.format != "fp8":
         makers["vllm humming"] = partial(_moe_peers.in_vllm, "humming")
     call = layer.arguments()
     return call, {name: cache(partial(make, layer, call)) for name, make in makers.items()}
@@ -65,18 +67,36 @@ def _group(layer: Layer, tokens: int) -> str:
     return f"{'FP8' if layer.format == 'fp8' else 'MXFP4'}, {size} tokens"
 
 
-def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
+def _chosen(
+    shapes: Sequence[tuple[int, ...]], models: Iterable[tuple[str, Layer]]
+) -> list[tuple[str, Layer, int]]:
     chosen = [(f"{e}x{k}x{h}x{i}", Layer(e, k, h, i), tokens) for tokens, e, k, h, i in shapes]
-    chosen = chosen or [(*model, tokens) for model in MODELS.items() for tokens in _TOKENS]
+    return chosen or [(*model, tokens) for model in models for tokens in _TOKENS]
+
+
+def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
     return [
         Case(
             _group(layer, tokens),
             f"{name}, {tokens}{', skewed' * is_skewed}",
             partial(_trial, layer, tokens, is_skewed),
         )
-        for name, layer, tokens in chosen
+        for name, layer, tokens in _chosen(shapes, MODELS.items())
         for is_skewed in ((False, True) if tokens > 1 else (False,))
     ]
 
 
+def _nvfp4_cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
+    models = [(name, MODELS[name]) for name in _NVFP4_MODELS]
+    return [
+        Case(
+            "up to 64 tokens" if tokens <= 64 else "over 64 tokens",
+            f"{name}, {tokens}",
+            partial(_trial, layer._replace(format="nvfp4"), tokens, False),
+        )
+        for name, layer, tokens in _chosen(shapes, models)
+    ]
+
+
 SUITE = Suite(_cases, "TOKENS,EXPERTS,TOPK,HIDDEN,INNER")
+NVFP4_SUITE = Suite(_nvfp4_cases, SUITE.shape)

@@ -27,14 +27,16 @@ class Layer(NamedTuple):
         up_rows = self.inner * (2 if self.activation in GATED else 1)
         for name, n, k in (("up", up_rows, self.hidden), ("down", self.hidden, self.inner)):
             w = torch.randn(self.experts, n, k, device="cuda", dtype=torch.bfloat16).div_(k**0.5)
-            call[f"w_{name}"], call[f"w_{name}_scale"] = (
-                wk.quantize_fp8(w, (128, 128))
-                if self.format == "fp8"
-                else wk.quantize_mx(w, self.format)
-            )
+            names = (f"w_{name}", f"w_{name}_scale", f"w_{name}_global_scale")
+            call |= dict(zip(names, self._quantized(w), strict=False))
             if self.activation == "gpt_oss":
                 call[f"{name}_bias"] = w[:, :, 0].clone()
         return call
+
+    def _quantized(self, w: Tensor) -> tuple[Tensor, ...]:
+        if self.format == "fp8":
+            return wk.quantize_fp8(w, (128, 128))
+        return wk.quantize_nvfp4(w) if self.format == "nvfp4" else wk.quantize_mx(w, self.format)
 
     def routing(self, tokens: int, is_skewed: bool) -> tuple[Tensor, Tensor]:
         """With a skew, the expert of rank r is 1 / r as popular as the first, as by Zipf's law."""

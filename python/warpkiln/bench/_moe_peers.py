@@ -30,14 +30,19 @@ def flashinfer(layer: Layer, call: dict[str, Any]) -> Experts:
 def _vllm_layer(backend: str, layer: Layer, config: Any) -> Any:
     from vllm.model_executor.layers.fused_moe.layer import FusedMoEFactory
     from vllm.model_executor.layers.quantization.fp8 import Fp8Config
+    from vllm.model_executor.layers.quantization.modelopt import ModelOptNvFp4Config
     from vllm.model_executor.layers.quantization.mxfp4 import GptOssMxfp4Config
 
     config.kernel_config.moe_backend = backend
-    is_fp8 = layer.format == "fp8"
+    configs = {
+        "fp8": lambda: Fp8Config(weight_block_size=[128, 128]),
+        "e2m1": GptOssMxfp4Config,
+        "nvfp4": lambda: ModelOptNvFp4Config("W4A16_NVFP4", is_checkpoint_nvfp4_serialized=True),
+    }
     return FusedMoEFactory(
         *layer[:4],
         params_dtype=torch.bfloat16,
-        quant_config=Fp8Config(weight_block_size=[128, 128]) if is_fp8 else GptOssMxfp4Config(),
+        quant_config=configs[layer.format](),
         tp_size=1,
         dp_size=1,
         pcp_size=1,
@@ -64,6 +69,7 @@ def in_vllm(backend: str, layer: Layer, call: dict[str, Any]) -> Experts:
         scale = "weight_scale_inv" if layer.format == "fp8" else "weight_scale"
         for theirs, ours in (("w13", "up"), ("w2", "down")):
             names = {"weight": f"w_{ours}", scale: f"w_{ours}_scale", "bias": f"{ours}_bias"}
+            names["weight_scale_2"] = f"w_{ours}_global_scale"
             for suffix, name in names.items():
                 if name in call:  # Its tensors may be padded.
                     corner = tuple(map(slice, call[name].shape))

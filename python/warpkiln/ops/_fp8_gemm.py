@@ -1,4 +1,4 @@
-"""The block-scaled FP8 matrix products, dense and grouped."""
+"""The FP8 matrix products, dense and grouped."""
 
 import torch
 from torch import Tensor
@@ -39,9 +39,12 @@ def fp8_gemm(
 
     Args:
         a: `(..., K)` in e4m3, or in bfloat16 or float16 to be quantised as `quantize_fp8` would.
+            That is by row if `b` has one scale a row, `a` has more than 64 rows and
+            `batch_invariant` is off, and otherwise in blocks of 1 x 128.
         b: `(N, K)`, likewise. A 16-bit `b` is quantised in blocks of 128 x 128 on every call.
-        a_scale: `(..., ⌈K/128⌉)` in float32, bfloat16 or e8m0; None for a 16-bit `a`.
-        b_scale: `(⌈N/128⌉, ⌈K/128⌉)` or `(N, ⌈K/128⌉)`; None for a 16-bit `b`.
+        a_scale: `(..., ⌈K/128⌉)`, `(..., 1)` or one value, in float32, bfloat16 or e8m0. A 16-bit
+            `a` takes None, or one stored scale of shape `()` or `(1,)` to be quantised with.
+        b_scale: `(⌈N/128⌉, ⌈K/128⌉)`, `(N, ⌈K/128⌉)`, `(N, 1)` or one value; None for a 16-bit `b`.
         bias: `(N,)` in bfloat16, float16 or float32.
         activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
             "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N
@@ -91,8 +94,9 @@ def fp8_grouped_gemm(
 ) -> Tensor:
     """Multiply each group of rows of `a` by its own expert, as `fp8_gemm` would.
 
-    `b` is `(E, N, K)` in e4m3; `b_scale` and `bias` gain a leading E too. Give one of these, as
-    int32 `(E,)` on the device of `a`. Values out of range are clamped.
+    `b` is `(E, N, K)` in e4m3; `b_scale` and `bias` gain a leading E too. `b_scale` may also be
+    `(E,)` or one value. A 16-bit `a` with no scale is always quantised in blocks. Give one of
+    these, as int32 `(E,)` on the device of `a`. Values out of range are clamped.
 
     Args:
         offsets: Each group's end row, for an `a` of `(T, K)` with no padding between groups.

@@ -20,6 +20,7 @@ _KEYWORDS += ("expert_map", "acc", "batch_invariant")
 
 def _on_cpu(*args: Any) -> None:
     out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-4], strict=True))
+    keywords["w_up_global_scale"], keywords["w_down_global_scale"] = args[-2:]
     out.copy_(reference.moe(*args[:7], **keywords))
 
 
@@ -45,6 +46,8 @@ def moe(
     topk_weights: Tensor,
     *,
     format: str = "fp8",
+    w_up_global_scale: Tensor | None = None,
+    w_down_global_scale: Tensor | None = None,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activation: str = "silu",
@@ -65,7 +68,9 @@ def moe(
         w_down: `(E, hidden, inner)`, likewise.
         topk_ids: `(..., topk)` in int32 or int64. An id outside `0..E-1`, such as -1, is skipped.
         topk_weights: `(..., topk)`.
-        format: `"fp8"` for block scales, or the weights' MX format: `"e2m1"`, `"e4m3"`, `"e5m2"`.
+        format: `"fp8"`, `"nvfp4"`, or the weights' MX format: `"e2m1"`, `"e4m3"` or `"e5m2"`.
+        w_up_global_scale: NVFP4's float32 factor: one value, `(E,)` or `(E, 2 * inner)`.
+        w_down_global_scale: Likewise: one value, `(E,)` or `(E, hidden)`.
         up_bias: `(E, 2 * inner)`.
         down_bias: `(E, hidden)`.
         activation: `"silu"` is `silu(gate) * up`, with the gate rows of `w_up` first, and
@@ -83,6 +88,7 @@ def moe(
         out = x.new_empty(x.shape)
     weights = (w_up, w_up_scale, w_down, w_down_scale)
     layer = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
-    options = (expert_map, acc, batch_invariant, constant_weights, kernel, None, None)
-    _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options)
+    options = (expert_map, acc, batch_invariant, constant_weights, kernel)
+    factors = (w_up_global_scale, w_down_global_scale)
+    _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options, *factors)
     return out

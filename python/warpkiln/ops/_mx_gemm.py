@@ -1,4 +1,4 @@
-"""The Microscaling matrix product."""
+"""The matrix product for weights in a Microscaling format or in NVFP4."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,8 @@ _mx_gemm = define_product(
     "mx_gemm",
     "Tensor a, Tensor b, Tensor? a_scale, Tensor? b_scale, str? a_format, str? b_format,"
     " Tensor? bias, Tensor? acc, Tensor? offsets, Tensor? counts, Tensor(a!) out, str? kernel,"
-    " bool constant_weights=False, str? activation=None, bool batch_invariant=False",
+    " bool constant_weights=False, str? activation=None, bool batch_invariant=False,"
+    " Tensor? b_global_scale=None",
     _C.mx_gemm,
     reference.mx_gemm,
 )
@@ -34,19 +35,26 @@ def as_rows(b: Tensor) -> Tensor:
     return b.flatten(-2) if b.dim() == 4 and b.shape[-1] == 16 else b
 
 
+def _aligned(tensor: Tensor) -> Tensor:
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+        return tensor
+    return tensor.view(torch.uint8).clone(memory_format=torch.contiguous_format).view(tensor.dtype)
+
+
 def pack_mx(b: Tensor, b_scale: Tensor | None, b_format: str | None = None) -> PackedMX:
     """Check weights once, and return an object to pass to `mx_gemm` as `b`, with `b_scale=None`.
 
     The kernels read the checkpoints' own layout, so nothing is reordered and the object shares
     memory with its arguments. Only strided or misaligned weights are copied, to a layout that the
     tensor-core kernels can read. The object is no file format: save the tensors themselves.
+    NVFP4's `b_global_scale` is not part of it, and still goes to `mx_gemm`.
     """
     require_tensor("b", b)
     b = as_rows(b)
     _C.validate_mx_weights(b, b_scale, b_format)
-    if not b.is_contiguous() or b.data_ptr() % 16:
-        b = b.view(torch.uint8).clone(memory_format=torch.contiguous_format).view(b.dtype)
-    return PackedMX(b, b_scale, format_of(b, b_format))
+    if b_format == "nvfp4" and b_scale is not None:
+        b_scale = _aligned(b_scale)
+    return PackedMX(_aligned(b), b_scale, format_of(b, b_format))
 
 
 def mx_gemm(
@@ -57,6 +65,7 @@ def mx_gemm(
     *,
     a_format: str | None = None,
     b_format: str | None = None,
+    b_global_scale: Tensor | None = None,
     bias: Tensor | None = None,
     activation: str | None = None,
     acc: Tensor | None = None,
@@ -68,17 +77,22 @@ def mx_gemm(
     constant_weights: bool = False,
     kernel: str | None = None,
 ) -> Tensor:
-    """Return `activation((a * a_scale) @ (b * b_scale).T + bias) + acc`. K is a multiple of 32.
+    """Return `activation((a * a_scale) @ (b * b_scale).T + bias) + acc`.
+
+    K is a multiple of 32, or of 16 for NVFP4 weights and a 16-bit `a`.
 
     Args:
         a: `(..., K)` in an MX format, or in bfloat16 or float16, which is used as it is. e2m1 has
             two values a byte, so its last dimension is K/2.
-        b: `(N, K)` in an MX format; `(E, N, K)` or gpt-oss's `(E, N, K/32, 16)` with `offsets` or
-            `counts`; or what `pack_mx` returned.
+        b: `(N, K)` in an MX format or NVFP4; `(E, N, K)` or gpt-oss's `(E, N, K/32, 16)` with
+            `offsets` or `counts`; or what `pack_mx` returned.
         a_scale: `(..., K/32)` in uint8 or `float8_e8m0fnu`. None means 1.
-        b_scale: `(N, K/32)` or `(E, N, K/32)`, likewise.
+        b_scale: `(N, K/32)` or `(E, N, K/32)`, likewise. NVFP4 must have scales, one for each 16
+            values, in `float8_e4m3fn` or uint8.
         a_format: "e2m1", "e4m3" or "e5m2". None follows the dtype; uint8 needs one.
-        b_format: Likewise.
+        b_format: Likewise, or "nvfp4", which no dtype implies.
+        b_global_scale: NVFP4's float32 factor: one value or `(N,)`, or for experts one value,
+            `(E,)` or `(E, N)`. None means 1.
         bias: `(N,)` or `(E, N)` in bfloat16, float16 or float32.
         activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
             "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N
@@ -105,6 +119,6 @@ def mx_gemm(
     out = product_output(
         a, b, out, out_dtype, activation, offsets is not None or counts is not None
     )
-    options = (kernel, constant_weights, activation, batch_invariant)
+    options = (kernel, constant_weights, activation, batch_invariant, b_global_scale)
     _mx_gemm(a, b, a_scale, b_scale, a_format, b_format, bias, acc, offsets, counts, out, *options)
     return out

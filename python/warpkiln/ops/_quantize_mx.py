@@ -5,7 +5,8 @@ from torch import Tensor
 
 from warpkiln import _C, reference
 from warpkiln.ops._dispatch import define_op, require_float_dtype, require_tensor
-from warpkiln.reference._mx import BLOCK, DTYPES
+from warpkiln.reference._codes import DTYPES
+from warpkiln.reference._mx import BLOCK
 
 
 def _quantize_on_cpu(x: Tensor, data: Tensor, scale: Tensor, format: str) -> None:

@@ -10,6 +10,7 @@ from warpkiln.reference._fp8 import dequantize_fp8, fp8_gemm, fp8_grouped_gemm, 
 from warpkiln.reference._gemm import gemm
 from warpkiln.reference._moe import moe
 from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
+from warpkiln.reference._nvfp4 import dequantize_nvfp4, quantize_nvfp4
 from warpkiln.reference._rms_norm import rms_norm, rms_norm_fp8
 from warpkiln.reference._route import route
 from warpkiln.reference._ssu import selective_state_update
@@ -19,6 +20,7 @@ __all__ = [
     "decode_attention",
     "dequantize_fp8",
     "dequantize_mx",
+    "dequantize_nvfp4",
     "fp8_gemm",
     "fp8_grouped_gemm",
     "gemm",
@@ -26,6 +28,7 @@ __all__ = [
     "mx_gemm",
     "quantize_fp8",
     "quantize_mx",
+    "quantize_nvfp4",
     "rms_norm",
     "rms_norm_fp8",
     "route",

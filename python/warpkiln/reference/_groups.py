@@ -12,3 +12,8 @@ def group_rows(
     assert offsets is not None
     ends = offsets.clamp(0, len(a)).cummax(0).values.tolist()
     return [(slice(start, end),) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def of_expert(scale: Tensor | None, expert: int) -> Tensor | None:
+    """An expert's part of its scales, of which there may be just one for all."""
+    return scale if scale is None or scale.numel() == 1 else scale[expert]

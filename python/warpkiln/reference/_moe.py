@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpkiln.reference._fp8 import fp8_gemm
+from warpkiln.reference._fp8 import fp8_gemm, quantize_fp8
+from warpkiln.reference._groups import of_expert
 from warpkiln.reference._mx import mx_gemm
 from warpkiln.reference._product import activate
 
@@ -34,6 +35,8 @@ def moe(
     topk_weights: Tensor,
     *,
     format: str = "fp8",
+    w_up_global_scale: Tensor | None = None,
+    w_down_global_scale: Tensor | None = None,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activation: str = "silu",
@@ -47,13 +50,14 @@ def moe(
     """Nothing is rounded but the two products' inputs and the result."""
     exactly: dict[str, Any] = {"out_dtype": torch.float64, "batch_invariant": batch_invariant}
 
-    def project(
-        a: Tensor, expert: int, b: Tensor, scale: Tensor | None, bias: Tensor | None
-    ) -> Tensor:
-        scale, bias = (None if t is None else t[expert] for t in (scale, bias))
+    def project(a: Tensor, expert: int, b: Tensor, *others: Tensor | None) -> Tensor:
+        scale, factor, bias = others
+        options = exactly | {"bias": None if bias is None else bias[expert]}
         if format == "fp8":
-            return fp8_gemm(a, b[expert], None, scale, bias=bias, **exactly)
-        return mx_gemm(a, b[expert], None, scale, b_format=format, bias=bias, **exactly)
+            a, a_scale = quantize_fp8(a)
+            return fp8_gemm(a, b[expert], a_scale, of_expert(scale, expert), **options)
+        options |= {"b_format": format, "b_global_scale": of_expert(factor, expert)}
+        return mx_gemm(a, b[expert], None, None if scale is None else scale[expert], **options)
 
     tokens = x.shape[:-1].numel()
     rows = x.reshape(tokens, x.shape[-1])
@@ -62,9 +66,9 @@ def moe(
     total = torch.zeros_like(rows, dtype=torch.float64)
     for expert in ids[ids < len(w_up)].unique().tolist():
         token, slot = (ids == expert).nonzero().unbind(1)
-        h = project(rows[token], expert, w_up, w_up_scale, up_bias)
+        h = project(rows[token], expert, w_up, w_up_scale, w_up_global_scale, up_bias)
         h = activate(h, activation, swiglu_alpha, swiglu_limit).to(inner_dtype(x, format))
-        y = project(h, expert, w_down, w_down_scale, down_bias)
+        y = project(h, expert, w_down, w_down_scale, w_down_global_scale, down_bias)
         total.index_add_(0, token, weights[token, slot, None].double() * y)
     total = total.reshape(x.shape)
     return (total if acc is None else total + acc.double()).to(out_dtype or x.dtype)

@@ -4,6 +4,7 @@ from warpkiln import reference
 from warpkiln._check import conversions, products
 from warpkiln._check.description import Call, Description, Verifier
 from warpkiln._check.draws import FLOATS, Draw
+from warpkiln.ops._quantize_fp8 import block_rows_of
 
 
 def _make(draw: Draw) -> Call:
@@ -26,6 +27,6 @@ DESCRIPTION = Description(
     back_ends=conversions.BACK_ENDS,
     poisonable=("q", "scale"),
     into=lambda q, scale, block, dtype, out: torch.ops.warpkiln.dequantize_fp8(
-        q, scale, out, block[0]
+        q, scale, out, block_rows_of(block)
     ),
 )

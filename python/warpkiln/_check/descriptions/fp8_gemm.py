@@ -21,6 +21,9 @@ FORMS: list[dict[str, Any]] = [
     {},
     {"by_row": True, "bias": True},
     {"a_dtype": torch.bfloat16, "bias": True, "acc": True},
+    {"b_by": "row", "bias": True},
+    {"b_by": "row", "a_dtype": torch.bfloat16, "activation": "silu", "n": 336},
+    {"b_by": "matrix", "a_by": "tensor", "a_dtype": torch.float16, "acc": True},
 ]
 
 DESCRIPTION = Description(

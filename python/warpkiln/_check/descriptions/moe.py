@@ -1,4 +1,5 @@
 import torch
+from torch import Tensor
 
 from warpkiln import reference
 from warpkiln._check import back_ends, bounds, moe_bounds, products
@@ -19,9 +20,23 @@ def _routing(draw: Draw, experts: int, shape: tuple[int, ...]) -> Call:
     return call | {"topk_ids": draw.indices(ids, experts, weights.shape)}
 
 
+def _quantised(draw: Draw, w: Tensor, format: str, scales: str) -> tuple[Tensor, ...]:
+    if format != "fp8":
+        return (
+            products.nvfp4_weights(draw, w)
+            if format == "nvfp4"
+            else reference.quantize_mx(w, format)
+        )
+    if scales == "expert":
+        codes, scale = reference.quantize_fp8(w.flatten(1), (1, None))
+        return codes.view(w.shape), scale[:, 0]
+    blocks = {"128 x 128": (128, 128), "1 x 128": (1, 128), "row": (1, None)}
+    return reference.quantize_fp8(w, blocks.get(scales, (None, None)))
+
+
 def _make(draw: Draw) -> Call:
-    format = draw.option("format", ["fp8", "fp8", "fp8", "e2m1", *MX_FORMATS])
-    multiple = draw.choice([1, 16, 16, 128]) if format == "fp8" else 32
+    format = draw.option("format", ["fp8", "fp8", "fp8", "e2m1", *MX_FORMATS, "nvfp4"])
+    multiple = draw.choice({"fp8": [1, 16, 16, 128], "nvfp4": [16, 32, 32, 32]}.get(format, [32]))
     experts, topk = products.expert_count(draw), draw.size("topk", 7)
     width = 700 if experts < 8 else 128
     hidden, inner = draw.size("n", width, multiple), draw.size("k", width, multiple)
@@ -29,15 +44,12 @@ def _make(draw: Draw) -> Call:
     x = draw.normal(*tokens, hidden, dtype=draw.option("dtype", HALVES))
     activation = draw.option("activation", ["silu", *GATED, "relu2"])
     call: Call = {"x": x, "format": format, "activation": activation}
-    block = (1, 128) if draw.flag("by_row", 0.15) else (128, 128)
+    scales = draw.option("scales", ["128 x 128"] * 8 + ["1 x 128", "row", "expert", "tensor"])
     up_rows = 2 * inner if activation in GATED else inner
     for name, n, k in (("up", up_rows, hidden), ("down", hidden, inner)):
         w = draw.normal(experts, n, k) * draw.powers_of_two((experts, n, 1), -1, 1) / (k + 1) ** 0.5
-        call[f"w_{name}"], call[f"w_{name}_scale"] = (
-            reference.quantize_fp8(w, block)
-            if format == "fp8"
-            else reference.quantize_mx(w, format)
-        )
+        names = (f"w_{name}", f"w_{name}_scale", f"w_{name}_global_scale")
+        call |= dict(zip(names, _quantised(draw, w, format, scales), strict=False))
         if draw.flag("bias", 0.4):
             call[f"{name}_bias"] = draw.normal(experts, n, dtype=draw.option("bias_dtype", FLOATS))
     call["swiglu_alpha"] = draw.option("swiglu_alpha", [1.702, 1.0])
@@ -75,6 +87,10 @@ DESCRIPTION = Description(
         {**_LAYER, "k": 256, "m": 300, "acc": True},
         {**_LAYER, "k": 128, "m": 2, "activation": "gelu_tanh", "expert_map": True},
         {**_LAYER, "k": 336, "activation": "relu2", "dtype": torch.float16},
+        {**_LAYER, "k": 256, "scales": "row"},
+        {**_LAYER, "k": 256, "m": 300, "scales": "expert"},
+        {**_LAYER, "format": "nvfp4", "global_scale_dims": 2, "bias": True},
+        {**_LAYER, "format": "nvfp4", "global_scale_dims": 1, "m": 300, "dtype": torch.float16},
         {**_LAYER, "format": "e4m3"},
         {**_LAYER, "format": "e2m1", "activation": "gpt_oss", "bias": True},
     ],

@@ -11,9 +11,13 @@ _A_KINDS: list[Any] = [*HALVES, *MX_FORMATS]
 
 
 def _operand(draw: Draw, name: str, kind: Any, values: torch.Tensor) -> Call:
-    """`kind` is a 16-bit dtype or an MX format."""
+    """`kind` is a 16-bit dtype, an MX format or NVFP4."""
     if kind in HALVES:
         return {name: values.to(kind), f"{name}_scale": None}
+    if kind == "nvfp4":
+        data, scale, factor = products.nvfp4_weights(draw, values)
+        scale = scale.view(torch.uint8) if draw.flag("as_bytes", 0.2) else scale
+        return {"b": data, "b_scale": scale, "b_format": kind, "b_global_scale": factor}
     data, scale = reference.quantize_mx(values, kind)
     if draw.flag("far_apart_scales", 0.2):
         shift = torch.randint(-40, 41, (*scale.shape[:-1], 1), device=draw.device)
@@ -28,17 +32,25 @@ def _operand(draw: Draw, name: str, kind: Any, values: torch.Tensor) -> Call:
 
 def _make(draw: Draw) -> Call:
     experts = (products.expert_count(draw),) if draw.flag("grouped", 0.4) else ()
-    product = products.product(draw, 32, *experts)
+    a_kind = draw.option("a", [torch.bfloat16] * 2 + _A_KINDS)
+    b_kind = draw.option("b", ["e2m1", *MX_FORMATS, "nvfp4", "nvfp4"])
+    half_blocks = draw.chance(0.2) and b_kind == "nvfp4" and a_kind in HALVES
+    product = products.product(draw, 16 if half_blocks else 32, *experts)
     m, n, k, _ = product
     rows, call = products.groups(draw, m, *experts) if experts else (draw.leading(m), {})
     a, b = draw.uneven(*rows, k), draw.uneven(*experts, n, k) * 8 * product.gain
-    call |= _operand(draw, "a", draw.option("a", [torch.bfloat16] * 2 + _A_KINDS), a)
-    call |= _operand(draw, "b", draw.option("b", ["e2m1", *MX_FORMATS]), b)
+    call |= _operand(draw, "a", a_kind, a)
+    call |= _operand(draw, "b", b_kind, b)
     return products.finish(draw, call, product, rows, experts)
 
 
 _PROBLEMS = [*products.SIZES, *({**groups, "grouped": True} for groups in products.GROUPS)]
 _ADDENDS = {"bias": True, "acc": True, "out_dtype": torch.float32}
+_NVFP4: list[dict[str, Any]] = [
+    {"b": "nvfp4", "a": torch.float16, "global_scale_dims": 1, **_ADDENDS},
+    {"b": "nvfp4", "k": 208},
+    {"b": "nvfp4", "activation": "silu", "n": 336, "global_scale_dims": 2, "bias": True},
+]
 
 DESCRIPTION = Description(
     name="mx_gemm",
@@ -48,7 +60,8 @@ DESCRIPTION = Description(
         for i, problem in enumerate(_PROBLEMS)
         for j, kind in enumerate(_A_KINDS)
     ]
-    + [problem | form for form in products.EPILOGUES for problem in _PROBLEMS],
+    + [problem | form for form in products.EPILOGUES for problem in _PROBLEMS]
+    + [problem | form for form in _NVFP4 for problem in _PROBLEMS],
     expect=products.expecting("mx_gemm", bounds.FLOAT32_RANDOM_DATA),
     back_ends=back_ends.MX_PRODUCTS,
     poisonable=products.OPERANDS,

@@ -4,6 +4,7 @@ from warpkiln import reference
 from warpkiln._check import conversions
 from warpkiln._check.description import Call, Description, Verifier
 from warpkiln._check.draws import Draw
+from warpkiln.ops._quantize_fp8 import block_rows_of
 
 
 def _make(draw: Draw) -> Call:
@@ -26,6 +27,6 @@ DESCRIPTION = Description(
     poisonable=("x",),
     outputs=("q", "scale"),
     into=lambda x, block, pow2_scales, q, scale: torch.ops.warpkiln.quantize_fp8(
-        x, q, scale, block[0], pow2_scales
+        x, q, scale, block_rows_of(block), pow2_scales
     ),
 )
