@@ -16,7 +16,9 @@ from warpkiln.ops._fp8_gemm import fp8_gemm, fp8_grouped_gemm
 from warpkiln.ops._mx_gemm import mx_gemm
 from warpkiln.ops._quantize_fp8 import BLOCK, dequantize_fp8, quantize_fp8
 from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
+from warpkiln.ops._quantize_nvfp4 import dequantize_nvfp4, quantize_nvfp4
 from warpkiln.reference._mx import BLOCK as MX_BLOCK
+from warpkiln.reference._nvfp4 import BLOCK as NVFP4_BLOCK
 
 E8M0 = torch.float8_e8m0fnu
 
@@ -27,6 +29,11 @@ class QuantizedWeight(NamedTuple):
     format: "Format"
     codes: Tensor
     scales: Tensor
+    global_scale: Tensor | None = None  # NVFP4's: one value, or one for each expert or row.
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self[1:] if isinstance(tensor, Tensor)]
 
     def linear(self, x: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
         """`x @ weight.T + bias`, for an `x` that may be float32 too. The result has its dtype."""
@@ -39,6 +46,15 @@ class QuantizedWeight(NamedTuple):
     def operands(self) -> tuple[Tensor, Tensor]:
         """The codes and the scales, as the ops take them."""
         return self.format.operands(self)
+
+    def in_groups(self, count: int) -> "QuantizedWeight":
+        """A matrix's rows as `count` experts. No block of scales may span two."""
+        codes, scales = self.operands()
+        scales = scales.expand(count, -1) if len(scales) == 1 else scales
+        codes, scales = (tensor.unflatten(0, (count, -1)) for tensor in (codes, scales))
+        factor = self.global_scale
+        factor = factor.view(count, -1) if factor is not None and factor.dim() else factor
+        return QuantizedWeight(self.format, codes, scales, factor)
 
     def dequantize(self, dtype: torch.dtype) -> Tensor:
         return self.format.dequantize(self, dtype)
@@ -54,6 +70,7 @@ class Format(ABC):
     k_multiple: ClassVar[int]
     dense_op: ClassVar[str]
     grouped_op: ClassVar[str]
+    has_global_scale: ClassVar[bool] = False
 
     @abstractmethod
     def grids(self, n: int, k: int) -> list[tuple[int, int]]:
@@ -64,7 +81,8 @@ class Format(ABC):
         """The same scales in another of `scale_dtypes`, which must be able to hold them."""
 
     @abstractmethod
-    def quantize(self, values: Tensor) -> QuantizedWeight: ...
+    def quantize(self, values: Tensor, largest: float | None = None) -> QuantizedWeight:
+        """A matrix that shares a global scale with others is told the `largest` of them all."""
 
     @abstractmethod
     def dequantize(self, weight: QuantizedWeight, dtype: torch.dtype) -> Tensor: ...
@@ -92,11 +110,15 @@ class _Fp8(Format):
     def convert_scales(self, scales: Tensor, dtype: torch.dtype) -> Tensor:
         return scales.to(dtype)
 
-    def quantize(self, values: Tensor) -> QuantizedWeight:
+    def quantize(self, values: Tensor, largest: float | None = None) -> QuantizedWeight:
         return QuantizedWeight(self, *quantize_fp8(values, (BLOCK, BLOCK)))
 
     def dequantize(self, weight: QuantizedWeight, dtype: torch.dtype) -> Tensor:
         codes, scales = self.operands(weight)
+        if scales.shape[-1] == 1 and scales.shape[-2] in (1, codes.shape[-2]):
+            return dequantize_fp8(
+                codes, scales.expand(*codes.shape[:-1], 1), (1, None), dtype=dtype
+            )
         rows = 1 if scales.shape[-2] == codes.shape[-2] else BLOCK
         return dequantize_fp8(codes, scales, (rows, BLOCK), dtype=dtype)
 
@@ -112,29 +134,26 @@ class _Fp8(Format):
         return fp8_grouped_gemm(a, codes, None, scales, **options)
 
     def operands(self, weight: QuantizedWeight) -> tuple[Tensor, Tensor]:
-        _, codes, scales = weight
-        if scales.dim() < 2 or scales.shape[-1] == 1:  # For a row, or for the matrix.
-            *experts, n, k = codes.shape
-            scales = scales.reshape(*experts, -1, 1)
-            rows = _blocks(n) if scales.shape[-2] == 1 else -1
-            scales = scales.expand(*experts, rows, _blocks(k))
+        codes, scales = weight.codes, weight.scales
+        if scales.dim() < codes.dim():  # For a row, or for the matrix.
+            scales = scales.reshape(*codes.shape[:-2], -1, 1)
         return codes, scales
 
 
 class _Mx(Format):
     """An OCP Microscaling format: an e8m0 scale for each 32 values along K."""
 
-    scale_dtypes = (torch.uint8, E8M0)
+    scale_dtypes: ClassVar[tuple[torch.dtype, ...]] = (torch.uint8, E8M0)
     k_multiple = MX_BLOCK
     dense_op = grouped_op = "mx_gemm"
 
     def grids(self, n: int, k: int) -> list[tuple[int, int]]:
-        return [] if k % MX_BLOCK else [(n, k // MX_BLOCK)]
+        return [] if k % self.k_multiple else [(n, k // self.k_multiple)]
 
     def convert_scales(self, scales: Tensor, dtype: torch.dtype) -> Tensor:
         return scales.view(dtype)
 
-    def quantize(self, values: Tensor) -> QuantizedWeight:
+    def quantize(self, values: Tensor, largest: float | None = None) -> QuantizedWeight:
         return QuantizedWeight(self, *quantize_mx(values, self.name))
 
     def dequantize(self, weight: QuantizedWeight, dtype: torch.dtype) -> Tensor:
@@ -145,17 +164,44 @@ class _Mx(Format):
         return self.grouped(narrow(x), weight, out_dtype=x.dtype, **options)
 
     def grouped(self, a: Tensor, weight: QuantizedWeight, **options: Any) -> Tensor:
-        return mx_gemm(a, weight.codes, None, weight.scales, b_format=self.name, **options)
+        options |= {"b_format": self.name, "b_global_scale": weight.global_scale}
+        return mx_gemm(a, weight.codes, None, weight.scales, **options)
+
+
+class _Nvfp4(_Mx):
+    """An e4m3 scale for each 16 values along K, and a float32 factor."""
+
+    scale_dtypes = (torch.float8_e4m3fn,)
+    k_multiple = NVFP4_BLOCK
+    has_global_scale = True
+
+    def quantize(self, values: Tensor, largest: float | None = None) -> QuantizedWeight:
+        if largest is None:
+            return QuantizedWeight(self, *quantize_nvfp4(values))
+        padded = torch.nn.functional.pad(values, (0, 0, 0, 1))
+        padded[-1] = largest
+        codes, scales, global_scale = quantize_nvfp4(padded)
+        return QuantizedWeight(self, codes[:-1], scales[:-1], global_scale)
+
+    def dequantize(self, weight: QuantizedWeight, dtype: torch.dtype) -> Tensor:
+        _, codes, scales, factor = weight
+        assert factor is not None
+        values = dequantize_nvfp4(codes, scales, None, dtype=torch.float32)
+        return values.mul_(factor.reshape(*factor.shape, *[1] * (codes.dim() - factor.dim()))).to(
+            dtype
+        )
 
 
 FP8 = _Fp8("fp8", (torch.float8_e4m3fn,))
 MXFP4 = _Mx("e2m1", (torch.uint8, torch.float4_e2m1fn_x2, torch.int8), values_per_byte=2)
+NVFP4 = _Nvfp4("nvfp4", MXFP4.code_dtypes, values_per_byte=2)
 FORMATS: dict[str, Format] = {
     format.name: format
     for format in (
         MXFP4,
         _Mx("e4m3", (torch.float8_e4m3fn, torch.uint8)),
         _Mx("e5m2", (torch.float8_e5m2, torch.uint8)),
+        NVFP4,
         FP8,
     )
 }

@@ -169,7 +169,11 @@ def test_bad_arguments(device):
         ({"offsets": None, "counts": sizes}, ValueError, r"expected \(E, max_m, K\) with counts"),
         ({"b": good["b"][0]}, ValueError, r"b has shape \(64, 128\), expected \(E, N, K\)"),
         ({"b": good["b"].bfloat16()}, TypeError, "b has dtype bfloat16, expected float8_e4m3fn"),
-        ({"b_scale": good["b_scale"][0]}, ValueError, r"b_scale has shape \(1, 1\), expected \(E,"),
+        (
+            {"b_scale": good["b_scale"][[0, 1, 0]]},
+            ValueError,
+            r"b_scale has shape \(3, 1, 1\), expected \(E,",
+        ),
         ({"bias": good["bias"][0]}, ValueError, r"bias has shape \(64,\), expected \(E, N\)"),
     ]:
         with pytest.raises(error, match=message):

@@ -120,6 +120,24 @@ def _mx(format, *suffixes, scale_dtype=torch.uint8):
     return quantize
 
 
+def _nvfp4(*suffixes):
+    """Every matrix has a global scale of its own. compressed-tensors' divides."""
+
+    def quantize(key, weight):
+        codes, scale, factor = reference.quantize_nvfp4(weight)
+        values = reference.dequantize_nvfp4(codes, scale, factor, dtype=torch.float32)
+        stored = codes, scale, 1 / factor[None] if "global" in suffixes[2] else factor
+        return {key + suffix: t for suffix, t in zip(suffixes, stored, strict=True)}, values
+
+    return quantize
+
+
+def _stacked_nvfp4(key, weight):
+    """ModelOpt keeps Llama 4's experts as (E, K, N), with one global scale for them all."""
+    tensors, values = _nvfp4("", "_weight_scale", "_weight_scale_2")(key, weight.mT)
+    return {name: t.mT if t.dim() else t for name, t in tensors.items()}, values.mT
+
+
 def _gpt_oss(key, weight):
     tensors, values = _mx("e2m1", "_blocks", "_scales")(key, weight.mT)
     tensors[f"{key}_blocks"] = tensors[f"{key}_blocks"].unflatten(-1, (-1, 16))
@@ -181,6 +199,7 @@ def _compressed(format, **weights):
 
 _BY_CHANNEL = _fp8_by(-1, torch.float16, (-1, 1))
 _CHANNELS = _compressed("float-quantized", num_bits=8, strategy="channel")
+_MODELOPT_NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
 _STACKED = r"experts\.\w+_proj$"
 # The keys that a format quantises, how, and its quantization_config.
 FORMATS = {
@@ -205,6 +224,13 @@ FORMATS = {
         _mx("e2m1", "_packed", "_scale"),
         _compressed("mxfp4-pack-quantized", num_bits=4, strategy="group", group_size=32),
     ),
+    "compressed nvfp4": (
+        _PROJECTION,
+        _nvfp4("_packed", "_scale", "_global_scale"),
+        _compressed("nvfp4-pack-quantized", num_bits=4, strategy="tensor_group", group_size=16),
+    ),
+    "modelopt nvfp4": (_PROJECTION, _nvfp4("", "_scale", "_scale_2"), _MODELOPT_NVFP4),
+    "stacked nvfp4": (_STACKED, _stacked_nvfp4, _MODELOPT_NVFP4),
     "fp8 not ue8m0": (_PROJECTION, _fp8("_scale_inv", torch.float32), _deepseek(scale_fmt="ue8m0")),
     "autofp8": (
         _PROJECTION,

@@ -1,8 +1,9 @@
-"""FP8 and MXFP4 checkpoints load as stored, compute as transformers does, and save unchanged."""
+"""Quantised checkpoints load as stored, compute as transformers does, and save unchanged."""
 
 import copy
 import json
 import pickle
+import re
 import shutil
 
 import pytest
@@ -40,6 +41,10 @@ CASES = {
     "experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {}),
     "gelu experts, fp8": ("qwen3_moe", "fp8", {"hidden_act": "gelu"}),
     "gelu experts, compressed mxfp4": ("qwen3_moe", "compressed mxfp4", {"hidden_act": "gelu"}),
+    "experts, compressed nvfp4": ("qwen3_moe", "compressed nvfp4", {}),
+    "experts 48 wide, nvfp4": ("qwen3_moe", "modelopt nvfp4", {"moe_intermediate_size": 48}),
+    "nemotron-h, nvfp4": ("nemotron_h", "modelopt nvfp4", {}),
+    "llama-4, nvfp4": ("llama4_text", "stacked nvfp4", {}),
     "deepseek-v3": ("deepseek_v3", "fp8", {}),
     "nemotron-h": ("nemotron_h", "fp8", {}),
     "gpt-oss": ("gpt_oss", "mxfp4", {}),
@@ -77,7 +82,9 @@ def written(tmp_path_factory):
 def test_loads_computes_generates_and_saves(case, device, written, tmp_path):
     folder, exact = written(case)
     model = from_pretrained(folder).to(device)
-    assert_layers_agree(model, exact, MX_BOUND if "mx" in CASES[case][1] else FP8_BOUND)
+    assert_layers_agree(
+        model, exact, MX_BOUND if re.search("mx|fp4", CASES[case][1]) else FP8_BOUND
+    )
     tokens = generate(model)
     assert tokens.shape == (2, 13)
     assert wk.patch(model) == {}
@@ -90,7 +97,10 @@ def test_loads_computes_generates_and_saves(case, device, written, tmp_path):
 
 
 @on_each_device
-@pytest.mark.parametrize("case", ["experts, autofp8", "gelu experts, compressed mxfp4", "gpt-oss"])
+@pytest.mark.parametrize(
+    "case",
+    ["experts, autofp8", "gelu experts, compressed mxfp4", "gpt-oss", "experts, compressed nvfp4"],
+)
 def test_compiles_to_one_graph(case, device, written):
     torch._dynamo.reset()
     model = from_pretrained(written(case)[0]).to(device)

@@ -58,6 +58,21 @@ def test_gives_the_publishers_checkpoint(case, device, tmp_path, monkeypatch):
     assert_same_bits(logits(wk.from_pretrained(tmp_path / "patched").to(device)), logits(loaded))
 
 
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss", "llama4_text", "hrm_text"])
+def test_nvfp4_is_the_same_patched_loaded_and_in_strips(kind, tmp_path, monkeypatch):
+    model = checkpoints.random_model(kind)
+    exact = copy.deepcopy(model).float()
+    model.save_pretrained(tmp_path / "16 bits")
+    wk.patch(model, "nvfp4")
+    assert_layers_agree(model, exact, 2**-2)  # Each of an expert's three matrices is 10% off.
+    monkeypatch.setattr(_layout, "_CPU_STRIP", 1)
+    loaded = wk.from_pretrained(tmp_path / "16 bits", "nvfp4")
+    for name, each in {"patched": model, "loaded": loaded}.items():
+        each.save_pretrained(tmp_path / name)
+    assert_same_checkpoint(tmp_path / "patched", tmp_path / "loaded")
+    assert_same_bits(logits(wk.from_pretrained(tmp_path / "patched")), logits(model))
+
+
 @pytest.mark.gpu
 def test_quantises_on_the_gpu_as_it_loads(tmp_path):
     pytest.importorskip("accelerate")

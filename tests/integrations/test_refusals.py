@@ -107,7 +107,7 @@ def test_a_config_that_gives_the_tensors_another_meaning(folder):
 
 def test_bad_arguments(original):
     assert_refused(original, ValueError, "already quantised", quantize="fp8")
-    assert_refused(original, ValueError, "quantize is 'nvfp4'", quantize="nvfp4")
+    assert_refused(original, ValueError, "quantize is 'int4'", quantize="int4")
     assert_refused(original, ValueError, "'layers.2', which matches no", exclude=["layers.2"])
     assert_refused(original, TypeError, r"exclude is \[0\]", exclude=[0])
     assert_refused(original, TypeError, "quantization_config is given", quantization_config={})

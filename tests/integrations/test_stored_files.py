@@ -13,6 +13,7 @@ import warpkiln as wk
 from tests.integrations import checkpoints
 from tests.integrations.comparing import (
     FP8_BOUND,
+    MX_BOUND,
     assert_layers_agree,
     assert_same_checkpoint,
     error,
@@ -29,6 +30,8 @@ ROUNDING = {
     "compressed-tensors-fp8_dynamic": 2**-5,
     "compressed-tensors-mxfp4a16": 2**-3,
     "compressed-tensors-mxfp8a16": 2**-5,
+    "compressed-tensors-nvfp4a16": 2**-3,
+    "modelopt-nvfp4": 2**-3,
     "modelopt-fp8": 2**-5,
     "modelopt-fp8_channel": 2**-5,
 }
@@ -44,7 +47,7 @@ def test_a_publishers_checkpoint(name, device, tmp_path):
         assert error(expanded.get_parameter(key), weight) < ROUNDING[name], key
 
     model = wk.from_pretrained(DATA / name).to(device)
-    assert_layers_agree(model, expanded, FP8_BOUND)
+    assert_layers_agree(model, expanded, MX_BOUND if "fp4" in name else FP8_BOUND)
     model.save_pretrained(tmp_path)
     assert_same_checkpoint(tmp_path, DATA / name)
     saved, given = (
@@ -66,11 +69,51 @@ def test_modelopt_with_only_its_own_config_file(tmp_path):
     assert len({(each / "hf_quant_config.json").read_text() for each in (tmp_path, folder)}) == 1
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_quantising_to_nvfp4_gives_modelopts_bytes(device, tmp_path):
+    """It too gives q, k and v one global scale, and likewise each gate and its up projection."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(DATA / "original").to(device)
+    wk.patch(model, "nvfp4")
+    model.save_pretrained(tmp_path)
+    ours, theirs = (checkpoints.tensors_in(f) for f in (tmp_path, DATA / "modelopt-nvfp4"))
+    assert ours.keys() == {key for key in theirs if not key.endswith("input_scale")}
+    for key, tensor in ours.items():
+        assert_same_bits(tensor, theirs[key])
+
+
 @pytest.mark.parametrize("name", ["compressed-tensors-nvfp4a16", "modelopt-nvfp4"])
-def test_nvfp4_is_refused(name):
-    message = r"has model\.layers\.0\.\S+ as uint8 .*: that is NVFP4, which is not supported$"
-    with pytest.raises(NotImplementedError, match=message):
-        wk.from_pretrained(DATA / name)
+def test_a_publishers_nvfp4_loads_into_a_layer(name):
+    prefix = "model.layers.0.self_attn.k_proj."
+    tensors = checkpoints.tensors_in(DATA / name)
+    layer = wk.nn.MXLinear(160, 32, bias=False, format="nvfp4")
+    layer.load_state_dict({k.removeprefix(prefix): t for k, t in tensors.items() if prefix in k})
+    original = checkpoints.tensors_in(DATA / "original")[f"{prefix}weight"].float()
+    assert error(layer(torch.eye(160)).T, original) < ROUNDING[name]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (None, r"lacks \S+k_proj.weight_scale_2, expected it beside"),
+        (torch.ones(2), r"k_proj.weight_scale_2 as float32 \(2,\), expected one float32"),
+        (torch.ones((), dtype=torch.int32), "k_proj.weight_scale_2 as int32"),
+    ],
+)
+def test_a_spoilt_global_scale_of_nvfp4_is_refused(value, message, tmp_path):
+    tensors = checkpoints.tensors_in(DATA / "modelopt-nvfp4")
+    tensors["model.layers.0.self_attn.k_proj.weight_scale_2"] = value
+    checkpoints.write_tensors(tmp_path, {k: t for k, t in tensors.items() if t is not None})
+    shutil.copyfile(DATA / "modelopt-nvfp4/config.json", tmp_path / "config.json")
+    with pytest.raises(ValueError, match=message):
+        wk.from_pretrained(tmp_path)
+
+
+def test_a_changed_global_scale_of_nvfp4_is_saved_as_a_divisor(tmp_path):
+    model = wk.from_pretrained(DATA / "compressed-tensors-nvfp4a16")
+    model.model.layers[0].self_attn.k_proj.weight_scale_2.fill_(0.25)
+    model.save_pretrained(tmp_path)
+    saved = checkpoints.tensors_in(tmp_path)
+    assert saved["model.layers.0.self_attn.k_proj.weight_global_scale"].tolist() == [4]
 
 
 @pytest.mark.parametrize("release", ["5.17", "5.27"])

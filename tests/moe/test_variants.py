@@ -18,7 +18,8 @@ BY_TOKEN = ("x", "topk_ids", "topk_weights")
 
 
 def schedules(call):
-    return OPS["moe"].schedules(call | {"out": torch.empty_like(call["x"])}, _C.device_facts(0))
+    rest = {"swiglu_alpha": 1.702, "swiglu_limit": 7.0, "out": torch.empty_like(call["x"])}
+    return OPS["moe"].schedules(rest | call, _C.device_facts(0))
 
 
 def tokens_of(call, index):

@@ -38,7 +38,11 @@ def _weights(call: dict[str, Any], name: str, expert: int) -> tuple[Tensor, Tens
 def _grouped_up(call: dict[str, Any], rows: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     """What the up projection multiplies, and the grouped product's sums."""
     w, scale = call["w_up"], call["w_up_scale"]
-    options = {"offsets": ends, "bias": call.get("up_bias"), "out_dtype": torch.float32}
+    options: dict[str, Any] = {
+        "offsets": ends,
+        "bias": call.get("up_bias"),
+        "out_dtype": torch.float32,
+    }
     if (format := call.get("format", "fp8")) != "fp8":
         options["b_global_scale"] = call.get("w_up_global_scale")
         return rows.double(), wk.mx_gemm(rows, w, None, scale, b_format=format, **options)

@@ -1,4 +1,4 @@
-"""A linear layer with Microscaling weights."""
+"""A linear layer with weights in a Microscaling format or in NVFP4."""
 
 from typing import Any
 
@@ -8,19 +8,19 @@ from torch import Tensor
 from warpkiln._weight import FORMATS
 from warpkiln.nn._quantized import QuantizedLinear, require_linear
 from warpkiln.nn._stored import Stored
-from warpkiln.ops._quantize_mx import values_per_byte
-from warpkiln.reference._mx import BLOCK
 
 
 class MXLinear(QuantizedLinear):
-    """`torch.nn.Linear` for inference, with weights in `format`: "e2m1" (MXFP4), "e4m3" or "e5m2".
+    """`torch.nn.Linear` for inference, in `format`: "e2m1" (MXFP4), "e4m3", "e5m2" or "nvfp4".
 
     Inputs are bfloat16 or float16, which are used as they are, or float32, which is rounded to
     bfloat16. The output has their dtype. `dtype` is that of the bias: the weights and scales keep
-    theirs, under `.to()` too. `in_features` is a multiple of 32.
+    theirs, under `.to()` too. `in_features` is a multiple of 32, or of 16 for NVFP4.
 
     The state dict has compressed-tensors' keys: `weight_packed` for e2m1 or else `weight`, then
-    `weight_scale` and `bias`.
+    `weight_scale` and `bias`. For NVFP4 it has ModelOpt's: `weight`, `weight_scale` and the
+    multiplier `weight_scale_2`. compressed-tensors' NVFP4 loads as well. A stored scale for the
+    inputs is accepted and not used.
     """
 
     weight_scale: Tensor
@@ -36,12 +36,14 @@ class MXLinear(QuantizedLinear):
         format: str = "e2m1",
     ) -> None:
         super().__init__()
-        if in_features % BLOCK:
-            raise ValueError(f"in_features is {in_features}, expected a multiple of {BLOCK}")
+        if format not in ("e2m1", "e4m3", "e5m2", "nvfp4"):
+            raise ValueError(f"format is {format!r}, expected 'e2m1', 'e4m3', 'e5m2' or 'nvfp4'")
+        if in_features % (block := FORMATS[format].k_multiple):
+            raise ValueError(f"in_features is {in_features}, expected a multiple of {block}")
         self.in_features = in_features
         self.out_features = out_features
         self.format = format
-        self._codes_name = "weight_packed" if values_per_byte(format) > 1 else "weight"
+        self._codes_name = "weight_packed" if format == "e2m1" else "weight"
         self._take_weights(torch.nn.Linear(in_features, out_features, bias, device, dtype))
 
     @classmethod
@@ -65,5 +67,17 @@ class MXLinear(QuantizedLinear):
         return Stored(FORMATS[self.format], self._codes_name, "weight_scale")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if self.format == "nvfp4":
+            _as_modelopt(state_dict, prefix)
         self._stored.prepare_state(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _as_modelopt(state: dict[str, Any], prefix: str) -> None:
+    """compressed-tensors' global scale divides."""
+    if f"{prefix}weight_packed" in state and f"{prefix}weight" not in state:
+        state[f"{prefix}weight"] = state.pop(f"{prefix}weight_packed")
+    if f"{prefix}weight_global_scale" in state and f"{prefix}weight_scale_2" not in state:
+        state[f"{prefix}weight_scale_2"] = 1 / state.pop(f"{prefix}weight_global_scale")
+    for unused in ("input_scale", "input_global_scale"):
+        state.pop(prefix + unused, None)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpkiln._weight import QuantizedWeight
 from warpkiln.nn._stored import Stored, apply_without_casts
 from warpkiln.ops._dispatch import require_tensor
 
@@ -38,11 +39,11 @@ class QuantizedLinear(torch.nn.Module):
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"x has shape {tuple(x.shape)}, expected (..., {self.in_features})")
 
-    def _take_weights(self, layer: torch.nn.Linear) -> None:
-        stored = self._stored
-        _, codes, scales = stored.format.quantize(layer.weight.detach())
+    def _take_weights(self, layer: torch.nn.Linear, weight: QuantizedWeight | None = None) -> None:
+        """`weight` is that of `layer`, if it has been quantised already."""
+        weight = weight or self._stored.format.quantize(layer.weight.detach())
         bias = None if layer.bias is None else layer.bias.detach().clone()
-        for name, value in {stored.codes: codes, stored.scales: scales, "bias": bias}.items():
+        for name, value in zip([*self._stored.names, "bias"], [*weight.tensors, bias], strict=True):
             parameter = None if value is None else torch.nn.Parameter(value, requires_grad=False)
             self.register_parameter(name, parameter)
 

@@ -1,6 +1,7 @@
 """A quantised weight as a module's parameters, which neither a cast nor a load may spoil."""
 
 from collections.abc import Callable, Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import torch
@@ -22,24 +23,29 @@ class Stored(NamedTuple):
     scales: str
     transposed: bool = False  # Whether the parameters are (E, K, N).
 
+    @property
+    def names(self) -> list[str]:
+        """Of the codes, the scales and any global scale, which is named as ModelOpt names it."""
+        return [self.codes, self.scales, *[f"{self.scales}_2"] * self.format.has_global_scale]
+
     def weight(self, module: torch.nn.Module) -> QuantizedWeight:
-        codes, scales = getattr(module, self.codes), getattr(module, self.scales)
+        codes, scales, *factor = [getattr(module, name) for name in self.names]
         if self.transposed:
             codes, scales = codes.mT, scales.mT
         if codes.dtype == torch.int8:
             codes = codes.view(torch.uint8)
-        return QuantizedWeight(self.format, as_rows(codes), scales)
+        return QuantizedWeight(self.format, as_rows(codes), scales, *factor)
 
     def prepare_state(self, module: torch.nn.Module, state: dict[str, Any], prefix: str) -> None:
         """torch would load codes without their scales, and convert whatever dtype it finds."""
-        format, keys = self.format, (prefix + self.codes, prefix + self.scales)
-        for present, absent in (keys, keys[::-1]):
+        format, keys = self.format, [prefix + name for name in self.names]
+        for present, absent in permutations(keys, 2):
             if present in state and absent not in state:
                 raise _MissingKeyError(
                     f"Missing key in the state dict: {absent} is missing, expected it beside"
                     f" {present}"
                 )
-        codes, scales = (state.get(key) for key in keys)
+        codes, scales, *factor = (state.get(key) for key in keys)
         if isinstance(codes, Tensor):
             _require_dtype(keys[0], codes, format.code_dtypes)
             state[keys[0]] = codes.view(getattr(module, self.codes).dtype)
@@ -49,6 +55,8 @@ class Stored(NamedTuple):
             exact = format.scale_dtypes if own == format.scale_dtypes[0] else (own,)
             _require_dtype(keys[1], scales, exact)
             state[keys[1]] = format.convert_scales(scales, own)
+        if factor and isinstance(factor[0], Tensor):
+            _require_dtype(keys[2], factor[0], [torch.float32])
 
 
 def apply_without_casts(
@@ -58,7 +66,7 @@ def apply_without_casts(
     recurse: bool = True,
 ) -> Any:
     """`Module._apply`, which serves `to`, `half`, `type` and the like. `weights` only move."""
-    kept = [getattr(module, name) for stored in weights for name in (stored.codes, stored.scales)]
+    kept = [getattr(module, name) for stored in weights for name in stored.names]
 
     def move(tensor: Tensor) -> Tensor:
         if not any(tensor is each for each in kept):

@@ -52,7 +52,7 @@ def moe(
 
     def project(a: Tensor, expert: int, b: Tensor, *others: Tensor | None) -> Tensor:
         scale, factor, bias = others
-        options = exactly | {"bias": None if bias is None else bias[expert]}
+        options: dict[str, Any] = exactly | {"bias": None if bias is None else bias[expert]}
         if format == "fp8":
             a, a_scale = quantize_fp8(a)
             return fp8_gemm(a, b[expert], a_scale, of_expert(scale, expert), **options)

@@ -21,9 +21,11 @@ FORMS: list[dict[str, Any]] = [
     {},
     {"by_row": True, "bias": True},
     {"a_dtype": torch.bfloat16, "bias": True, "acc": True},
-    {"b_by": "row", "bias": True},
-    {"b_by": "row", "a_dtype": torch.bfloat16, "activation": "silu", "n": 336},
-    {"b_by": "matrix", "a_by": "tensor", "a_dtype": torch.float16, "acc": True},
+    {"activation": "silu", "n": 512},  # The widest gated tile needs halves of whole blocks.
+    {"b_by": "row", "a_dtype": torch.bfloat16, "bias": True},
+    {"b_by": "row", "activation": "silu", "n": 336},
+    {"b_by": "row", "acc": True},
+    {"b_by": "matrix", "a_by": "tensor", "a_dtype": torch.float16},
 ]
 
 DESCRIPTION = Description(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from warpkiln._weight import FP8, MXFP4, Format
+from warpkiln._weight import FP8, MXFP4, NVFP4, Format
 from warpkiln.integrations.transformers._modules import (
     is_experts,
     is_gpt_oss_experts,
@@ -15,7 +15,12 @@ from warpkiln.integrations.transformers._modules import (
     is_transposed,
     projections,
 )
-from warpkiln.integrations.transformers._stored import COMPRESSED_MXFP4, DEEPSEEK, GPT_OSS
+from warpkiln.integrations.transformers._stored import (
+    COMPRESSED_MXFP4,
+    DEEPSEEK,
+    GPT_OSS,
+    MODELOPT_NVFP4,
+)
 
 
 class Scheme(NamedTuple):
@@ -23,12 +28,13 @@ class Scheme(NamedTuple):
 
     format: Format
     method: str  # The config's quant_method.
-    suffixes: tuple[str, str]
+    suffixes: tuple[str, ...]
 
 
 SCHEMES = {
     "fp8": Scheme(FP8, "fp8", DEEPSEEK),
     "mxfp4": Scheme(MXFP4, "compressed-tensors", COMPRESSED_MXFP4),
+    "nvfp4": Scheme(NVFP4, "modelopt", MODELOPT_NVFP4),
 }
 _GPT_OSS = Scheme(MXFP4, "mxfp4", GPT_OSS)
 _ROUTERS = {"gate", "router", "shared_expert_gate"}
@@ -49,7 +55,7 @@ USUAL = {EXCLUDED, _EMBEDDING, _HEAD, _ROUTER, _TIED, _FLOAT32, _READ, _ONLY_EXP
 def check_arguments(quantize: object, exclude: Any) -> tuple[str, ...]:
     """Returns `exclude` as a tuple."""
     if quantize not in (None, *SCHEMES):
-        raise ValueError(f"quantize is {quantize!r}, expected None, 'fp8' or 'mxfp4'")
+        raise ValueError(f"quantize is {quantize!r}, expected None, 'fp8', 'mxfp4' or 'nvfp4'")
     many = isinstance(exclude, Iterable) and not isinstance(exclude, str)
     patterns = tuple(exclude) if many else (exclude,)
     if not all(isinstance(pattern, str) for pattern in patterns):

@@ -42,7 +42,6 @@ def confirm(name: str, entries: Any) -> None:
 
 
 def _is_ours(weights: dict[str, Any]) -> bool:
-    """NVFP4's groups of 16 pass, so that its refusal can name a tensor."""
     return (
         weights.get("type") == "float"
         and weights.get("num_bits") in (4, 8)
@@ -74,6 +73,15 @@ def describe(model: Any, scheme: Scheme, plain: dict[str, Found]) -> dict[str, A
             "quant_method": scheme.method,
             "format": "mxfp4-pack-quantized",
             "quantization_status": "compressed",
+            "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+            "ignore": kept,
+        }
+    if scheme.method == "modelopt":
+        weights = {"type": "float", "num_bits": 4, "group_size": 16, "dynamic": False}
+        return {
+            "quant_method": scheme.method,
+            "quant_algo": "W4A16_NVFP4",
+            "group_size": 16,
             "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
             "ignore": kept,
         }

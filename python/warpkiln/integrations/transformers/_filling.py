@@ -21,7 +21,8 @@ from transformers.integrations.accelerate import get_device
 
 from warpkiln._weight import QuantizedWeight
 from warpkiln.integrations.transformers._checkpoint import Checkpoint
-from warpkiln.integrations.transformers._layout import Layout, Placement
+from warpkiln.integrations.transformers._converting import Converter
+from warpkiln.integrations.transformers._layout import Layout, Part, Placement
 from warpkiln.integrations.transformers._modules import is_transposed
 from warpkiln.integrations.transformers._planning import Plan
 from warpkiln.integrations.transformers._reading import Found
@@ -44,9 +45,15 @@ class Filler:
 
         for placement in plan.stored:
             self._hold(placement, _keys(placement), partial(self._stored, placement))
+        self._sources = {
+            part: found
+            for placement, parts in plan.converted
+            for part, found in zip(placement.parts, parts, strict=True)
+        }
+        converter = Converter((placement for placement, _ in plan.converted), self._part_values)
         for placement, parts in plan.converted:
             dtype = model.get_parameter(placement.target).dtype
-            job = partial(self._converted, placement, parts, dtype)
+            job = partial(converter.quantize, placement, dtype)
             self._hold(placement, [found.key for found in parts], job)
         for target, (placement, _) in plan.expanded.items():
             self.layout.keys[target] = None
@@ -102,17 +109,12 @@ class Filler:
     def _stored(self, placement: Placement, device: Any) -> QuantizedWeight:
         weight, read = placement.empty(device), self._checkpoint.read
         for part in placement.parts:
-            placement.copy(weight, part, read(part.codes.key), read(part.scales.key))
+            placement.copy(weight, part, *(read(entry.key) for entry in part.entries))
         return weight
 
-    def _converted(
-        self, placement: Placement, parts: list[Found], dtype: torch.dtype, device: Any
-    ) -> QuantizedWeight:
-        weight, transposed = placement.empty(device), self._is_transposed(placement.target)
-        for part, found in zip(placement.parts, parts, strict=True):
-            values = self._values(found)
-            placement.quantize(weight, part, values.mT if transposed else values, dtype)
-        return weight
+    def _part_values(self, placement: Placement, part: Part) -> Tensor:
+        values = self._values(self._sources[part])
+        return values.mT if self._is_transposed(placement.target) else values
 
     def _expanded(self, placement: Placement, device: Any) -> dict[str, Tensor]:
         target = placement.target
@@ -155,7 +157,7 @@ class _Reader(WeightConverter):
 
 
 def _keys(placement: Placement) -> list[str]:
-    return [entry.key for part in placement.parts for entry in (part.codes, part.scales)]
+    return [entry.key for part in placement.parts for entry in part.entries]
 
 
 def _skip_initialisation(model: Any, parameters: list[str]) -> None:

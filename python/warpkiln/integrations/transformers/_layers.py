@@ -100,9 +100,8 @@ def _block_diagonal(stored: Stored, self: Any, x: Tensor) -> Tensor:
     """`x` is (..., groups, K), and each group has its own rows of the weights."""
     groups = self.n_groups
     a = narrow(x).reshape(-1, groups, x.shape[-1]).transpose(0, 1)
-    codes, scales = (tensor.unflatten(0, (groups, -1)) for tensor in stored.weight(self).operands())
     bias = None if self.bias is None else self.bias.view(groups, -1)
-    weight = QuantizedWeight(stored.format, codes, scales)
+    weight = stored.weight(self).in_groups(groups)
     y = weight.grouped(a, bias=bias, counts=_all_rows(a), out_dtype=x.dtype)
     return y.transpose(0, 1).reshape(*x.shape[:-1], y.shape[-1])
 
@@ -120,13 +119,16 @@ def _fused_experts(
     limits: dict[str, Any] = {}
     if activation == "gpt_oss":
         limits = {"swiglu_alpha": self.alpha, "swiglu_limit": self.limit}
+    up_weight, down_weight = up.weight(self), down.weight(self)
     return moe(
         narrow(hidden_states),
-        *up.weight(self).operands(),
-        *down.weight(self).operands(),
+        *up_weight.operands(),
+        *down_weight.operands(),
         top_k_index,
         top_k_weights,
         format=up.format.name,
+        w_up_global_scale=up_weight.global_scale,
+        w_down_global_scale=down_weight.global_scale,
         up_bias=up_bias,
         down_bias=down_bias,
         activation=activation,

@@ -13,6 +13,8 @@ from warpkiln.ops._quantize_fp8 import BLOCK
 
 # The values that are quantised at once. On the CPU, the reference makes many float64 copies.
 _STRIP, _CPU_STRIP = 2**24, 2**16
+# How the key of compressed-tensors' global scale ends. Unlike every other scale, it divides.
+DIVISOR = "_global_scale"
 
 
 class Entry(NamedTuple):
@@ -30,6 +32,11 @@ class Part(NamedTuple):
     first_row: int
     codes: Entry
     scales: Entry
+    global_scale: Entry | None = None
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self[2:] if isinstance(entry, Entry)]
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,12 @@ class Placement:
     """One weight of the model, and the parts that it is made of.
 
     FP8 scales are held in float32, and for each row where a block would span two parts. Both
-    changes are exact, and saving undoes them.
+    changes are exact, and saving undoes them. A global scale is held as a multiplier, and for each
+    row if a matrix has several parts.
     """
 
     target: str  # The name of the 16-bit parameter that it replaces.
-    suffixes: tuple[str, str]  # What the names of the codes and scales add to that.
+    suffixes: tuple[str, ...]  # What the names of the codes and scales add to that.
     format: Format
     shape: tuple[int, ...]  # (N, K) or (E, N, K).
     parts: tuple[Part, ...]
@@ -49,6 +57,8 @@ class Placement:
     grid: tuple[int, ...]  # The scales of each matrix of a part.
     stored_transposed: bool  # Whether the checkpoint has (K, N).
     held_transposed: bool  # Whether the module has.
+    # By key, as they were stored, since the reciprocal of a reciprocal may differ in its last bit.
+    divisors: dict[str, Tensor] = field(default_factory=dict, compare=False)
 
     @property
     def names(self) -> list[str]:
@@ -62,10 +72,18 @@ class Placement:
             *experts, n, k // format.values_per_byte, dtype=format.code_dtypes[0], device=device
         )
         scales = codes.new_empty(*experts, rows, self.grid[1], dtype=format.scale_dtypes[0])
-        return QuantizedWeight(format, codes, scales)
+        if not format.has_global_scale:
+            return QuantizedWeight(format, codes, scales)
+        shape = (*experts, n) if self.rows < n else experts
+        return QuantizedWeight(format, codes, scales, codes.new_empty(shape, dtype=torch.float32))
 
-    def copy(self, weight: QuantizedWeight, part: Part, codes: Tensor, scales: Tensor) -> None:
+    def copy(self, weight: QuantizedWeight, part: Part, *tensors: Tensor) -> None:
         """Fill a part of `weight` with the tensors that the checkpoint has for it."""
+        codes, scales, factor = *tensors[:2], tensors[-1]
+        if part.global_scale and weight.global_scale is not None:
+            if part.global_scale.key.endswith(DIVISOR):
+                self.divisors[part.global_scale.key], factor = factor.clone(), 1 / factor
+            self._own_factors(weight.global_scale, part).copy_(factor.reshape(-1, 1))
         codes = as_rows(codes.view(weight.codes.dtype))
         scales = scales.view(meant_dtype(scales.dtype))
         scales = self.format.convert_scales(scales, weight.scales.dtype)
@@ -75,25 +93,34 @@ class Placement:
         self._put(weight, part.expert, part.first_row, codes, scales.reshape(*experts, *self.grid))
 
     def quantize(
-        self, weight: QuantizedWeight, part: Part, values: Tensor, dtype: torch.dtype
+        self,
+        weight: QuantizedWeight,
+        part: Part,
+        matrix: Tensor,
+        dtype: torch.dtype,
+        largest: float | None,
     ) -> None:
-        """Fill a part of `weight` from its `(..., rows, K)` values, first rounded to `dtype`."""
+        """Fill one matrix of `weight` from its `(rows, K)` values, first rounded to `dtype`."""
         size = _CPU_STRIP if weight.codes.is_cpu else _STRIP
         step = max(1, size // (BLOCK * self.shape[-1])) * BLOCK
-        for expert, matrix in enumerate(values) if values.dim() > 2 else [(part.expert, values)]:
-            for row in range(0, self.rows, step):
-                strip = matrix[row : row + step].to(weight.codes.device, dtype)
-                self._put(weight, expert, part.first_row + row, *self.format.quantize(strip)[1:])
+        for row in range(0, self.rows, step):
+            values = matrix[row : row + step].to(weight.codes.device, dtype)
+            strip = self.format.quantize(values, largest)
+            self._put(weight, part.expert, part.first_row + row, strip.codes, strip.scales)
+            if weight.global_scale is not None and strip.global_scale is not None:
+                self._own_factors(weight.global_scale, part).copy_(strip.global_scale)
 
-    def parameters(self, weight: QuantizedWeight) -> tuple[Tensor, Tensor]:
+    def parameters(self, weight: QuantizedWeight) -> tuple[Tensor, ...]:
         """The codes and scales as the module holds them. Memory keeps K innermost."""
-        _, codes, scales = weight
+        codes, scales, *factor = weight.tensors
         if self.suffixes[0] == "_blocks":
             codes = codes.unflatten(-1, (scales.shape[-1], -1))
-        return (codes.mT, scales.mT) if self.held_transposed else (codes, scales)
+        return (codes.mT, scales.mT, *factor) if self.held_transposed else (codes, scales, *factor)
 
     def split(self, name: str, parameter: Tensor) -> dict[str, Tensor]:
-        """The checkpoint's tensors for one of the two parameters."""
+        """The checkpoint's tensors for one of the parameters."""
+        if name in self.names[2:]:
+            return dict(self._stored_factor(parameter, part) for part in self.parts)
         whole = as_rows(parameter.mT if self.held_transposed else parameter)
         is_codes, tensors = name == self.names[0], {}
         for part in self.parts:
@@ -110,6 +137,24 @@ class Placement:
             tensor = tensor[: math.prod(entry.shape)].view(entry.dtype)
             tensors[entry.key] = tensor.view(entry.shape)
         return tensors
+
+    def _own_factors(self, factors: Tensor, part: Part) -> Tensor:
+        """A view of the part's global scales, with a row for each of its matrices."""
+        factors = factors if part.expert is None else factors[part.expert]
+        if self.rows == self.shape[-2]:
+            return factors.view(-1, 1)
+        return factors.view(-1, self.shape[-2]).narrow(1, part.first_row, self.rows)
+
+    def _stored_factor(self, factors: Tensor, part: Part) -> tuple[str, Tensor]:
+        assert part.global_scale is not None
+        key, _, shape = part.global_scale
+        # All the experts may share one.
+        factor = (
+            self._own_factors(factors, part)[: math.prod(shape), 0].reshape(shape).cpu().clone()
+        )
+        if (stored := self.divisors.get(key)) is not None:
+            return key, torch.where(1 / stored == factor, stored, 1 / factor)
+        return key, factor
 
     @property
     def _step(self) -> int:

@@ -33,14 +33,15 @@ def patch(
 ) -> Report:
     """Switch a transformers model to our kernels, in place. Other models are not affected.
 
-    It switches linear and expert layers with FP8 or MX weights, and the decode step of Mamba
-    layers. Their weights and their keys stay as they are. A quantised layer that we cannot run
+    It switches linear and expert layers with FP8, MX or NVFP4 weights, and Mamba's decode
+    step. Their weights and their keys stay as they are. A quantised layer that we cannot run
     raises before anything is changed.
 
     Args:
         model: From `from_pretrained`, ours or transformers'.
-        quantize: `"fp8"` (in blocks of 128 x 128) or `"mxfp4"` also quantises 16-bit and 32-bit
-            layers. `save_pretrained` then writes a checkpoint like Qwen's or compressed-tensors'.
+        quantize: `"fp8"` (in blocks of 128 x 128), `"mxfp4"` or `"nvfp4"` also quantises 16-bit
+            and 32-bit layers. `save_pretrained` then writes a checkpoint like Qwen's,
+            compressed-tensors' or ModelOpt's.
         exclude: Modules to leave as they are, with all that they contain. Each is a run of whole
             components of a name, such as `"layers.0"` or `"down_proj"`, and may have `*`.
 
@@ -62,7 +63,7 @@ def from_pretrained(
     model_class: Any = None,
     **options: Any,
 ) -> Any:
-    """Load a checkpoint with its FP8 or MX weights exactly as they are stored, and `patch` it.
+    """Load a checkpoint with its quantised weights exactly as they are stored, and `patch` it.
 
     The tensors decide what each layer is. One that is missing, left over or of the wrong shape
     raises an error that names it.

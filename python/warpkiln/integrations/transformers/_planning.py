@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+import torch
+
 from warpkiln._weight import Format
 from warpkiln.integrations.transformers import _reading
 from warpkiln.integrations.transformers._checkpoint import Checkpoint
@@ -171,7 +173,7 @@ class _Planner:
         shape, transposed = self._part_shape(found.spot), self._stored_transposed(found)
         reading = _reading.read(self.checkpoint, found, shape, transposed, self.used)
         if reading:
-            self.used.update((reading.scales, self.checkpoint.key_in_file(reading.scales)))
+            self.used.update(reading.scales, map(self.checkpoint.key_in_file, reading.scales))
         return reading
 
     def _place(self, target: str, parts: list[Found], readings: list[Any]) -> None:
@@ -180,7 +182,7 @@ class _Planner:
             return Entry(key, header.dtype, tuple(header.shape))
 
         entries = [
-            (entry(found.key), entry(reading.scales))
+            (entry(found.key), *map(entry, reading.scales))
             for found, reading in zip(parts, readings, strict=True)
         ]
         first = readings[0]
@@ -202,7 +204,9 @@ class _Planner:
             shapes[0] = (*grid, shapes[0][1] // grid[1])
         elif self._stored_transposed(parts[0]) and not suffixes[0]:
             shapes = [shape[::-1] for shape in shapes]
-        dtypes = format.code_dtypes[0], format.scale_dtypes[0]
+        dtypes = [format.code_dtypes[0], format.scale_dtypes[0]]
+        if format.has_global_scale:
+            shapes, dtypes = [*shapes, ()], [*dtypes, torch.float32]
         entries = [
             [
                 Entry(found.key + suffix, dtype, (*experts, *shape))
@@ -216,7 +220,7 @@ class _Planner:
     def _placement(
         self,
         target: str,
-        suffixes: tuple[str, str],
+        suffixes: tuple[str, ...],
         format: Format,
         grid: tuple[int, ...],
         parts: list[Found],
@@ -229,8 +233,8 @@ class _Planner:
             format,
             self._shape(target),
             tuple(
-                Part(found.spot.expert, found.spot.part * rows, *pair)
-                for found, pair in zip(parts, entries, strict=True)
+                Part(found.spot.expert, found.spot.part * rows, *own)
+                for found, own in zip(parts, entries, strict=True)
             ),
             rows,
             grid,

@@ -1,16 +1,18 @@
 """Gives quantised weights to a model that was loaded with 16-bit or 32-bit ones."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
-from warpkiln._weight import FP8, MXFP4
+from warpkiln._weight import FP8, MXFP4, QuantizedWeight
 from warpkiln.integrations.transformers import _config, _saving
 from warpkiln.integrations.transformers._checkpoint import Checkpoint
 from warpkiln.integrations.transformers._choosing import Choice
-from warpkiln.integrations.transformers._layout import Layout, Placement
+from warpkiln.integrations.transformers._converting import Converter
+from warpkiln.integrations.transformers._layout import Layout, Part, Placement
 from warpkiln.integrations.transformers._modules import is_transposed, projections
 from warpkiln.integrations.transformers._planning import make_plan
 from warpkiln.integrations.transformers._stored import GPT_OSS, is_quantized, store
@@ -30,17 +32,18 @@ def quantize_layers(model: Any, choice: Choice) -> dict[str, str]:
     checkpoint = Checkpoint("model", revert_weight_conversion(model, state))
     plan = make_plan(model, checkpoint, conversions, choice)
     layout, replaced = Layout(keys=dict(plan.copied)), {}
-    for placement, _ in plan.converted:
+    placements = [placement for placement, _ in plan.converted]
+    converter = Converter(placements, partial(_part_values, model))
+    for placement in placements:
         name, _, projection = placement.target.rpartition(".")
         module = model.get_submodule(name)
+        like = getattr(module, projection).new_empty(0)
+        weight = converter.quantize(placement, like.dtype, like.device)
         if isinstance(module, torch.nn.Linear):
-            layer = FP8Linear if placement.format == FP8 else MXLinear
-            model.set_submodule(name, layer.from_linear(module))
+            model.set_submodule(name, _linear_with(weight, module))
             replaced[name] = placement.format.dense_op
         else:
-            store(
-                module, projection, placement.suffixes, *_quantized(module, projection, placement)
-            )
+            store(module, projection, placement.suffixes, *placement.parameters(weight))
         layout.placements.update(dict.fromkeys(placement.names, placement))
     if plan.converted:
         _saving.save_in(model, layout, conversions)
@@ -48,15 +51,20 @@ def quantize_layers(model: Any, choice: Choice) -> dict[str, str]:
     return replaced
 
 
-def _quantized(experts: Any, projection: str, placement: Placement) -> tuple[Tensor, Tensor]:
-    values = getattr(experts, projection).detach()
-    values = values.mT if is_transposed(experts) else values
-    weight = placement.empty(values.device)
-    for part in placement.parts:
-        matrices = values if part.expert is None else values[part.expert]
-        rows = matrices.narrow(-2, part.first_row, placement.rows)
-        placement.quantize(weight, part, rows, values.dtype)
-    return placement.parameters(weight)
+def _part_values(model: Any, placement: Placement, part: Part) -> Tensor:
+    values: Tensor = model.get_parameter(placement.target).detach()
+    if is_transposed(model.get_submodule(placement.target.rpartition(".")[0])):
+        values = values.mT
+    matrices = values if part.expert is None else values[part.expert]
+    return matrices.narrow(-2, part.first_row, placement.rows)
+
+
+def _linear_with(weight: QuantizedWeight, layer: torch.nn.Linear) -> torch.nn.Module:
+    make = FP8Linear if weight.format == FP8 else partial(MXLinear, format=weight.format.name)
+    out_features, in_features = layer.weight.shape
+    quantized = make(in_features, out_features, device="meta")
+    quantized._take_weights(layer, weight)
+    return quantized.train(layer.training)
 
 
 def restore_gpt_oss(model: Any, experts: dict[str, Any], excluded: list[str]) -> None:

@@ -1,13 +1,16 @@
 """What a checkpoint's tensors for one weight are, in the words of each publisher."""
 
+import math
 import re
 from collections.abc import Container
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import torch
+
 from warpkiln._weight import Format, as_grid, identify
 from warpkiln.integrations.transformers._checkpoint import Checkpoint
-from warpkiln.integrations.transformers._layout import meant_dtype
+from warpkiln.integrations.transformers._layout import DIVISOR, meant_dtype
 from warpkiln.integrations.transformers._locating import Spot
 from warpkiln.integrations.transformers._stored import EXPECTED_FORMATS
 from warpkiln.ops._mx_gemm import as_rows
@@ -22,9 +25,11 @@ _SCALES = {
     "_weight_scale": "_scale",  # ModelOpt's stacked experts.
 }
 _SCALES_IN_PLACE_OF_WEIGHT = (".scale", ".qscale_weight")  # DeepSeek-V4's and Mistral's.
-_GLOBAL_SCALES = ("_global_scale", "_scale_2", "_weight_scale_2")
+_GLOBAL_SCALES = ("_scale_2", "_weight_scale_2", DIVISOR)
 # We scale activations as they come, and transformers keeps its cache in 16 bits.
-_UNUSED = re.compile(r"[._](input|output|activation|q|k|v|kv|prob)_scale$|\.qscale_act$")
+_UNUSED = re.compile(
+    r"[._](input|input_global|output|activation|q|k|v|kv|prob)_scale$|\.qscale_act$"
+)
 
 
 class Found(NamedTuple):
@@ -37,10 +42,10 @@ class Found(NamedTuple):
 
 
 class Reading(NamedTuple):
-    scales: str  # Their key.
+    scales: tuple[str, ...]  # Their key, and that of any global scale.
     format: Format
     grid: tuple[int, ...]
-    suffixes: tuple[str, str]
+    suffixes: tuple[str, ...]
 
 
 def read(
@@ -64,9 +69,6 @@ def read(
             raise ValueError(f"{has}, expected {wanted} by its config.json")
         return None
 
-    for key in (found.stem + suffix for suffix in _GLOBAL_SCALES):
-        if key in headers:
-            raise NotImplementedError(f"{has} with {key}: that is NVFP4, which is not supported")
     if codes.element_size() > 1:
         raise NotImplementedError(f"{has}, expected {EXPECTED_FORMATS}")
     key, suffix = _find_scales(checkpoint, found)
@@ -87,13 +89,18 @@ def read(
         )
     if codes.shape[-1] * format.values_per_byte != shape[-1]:
         raise ValueError(f"{has}, expected the codes of {wanted} values by its config.json")
-    return Reading(key, format, grid, (found.key.removeprefix(found.stem), suffix))
+    suffixes = found.key.removeprefix(found.stem), suffix
+    if not format.has_global_scale:
+        return Reading((key,), format, grid, suffixes)
+    keys = key, _find_global_scale(checkpoint, found, shape[:-2])
+    return Reading(keys, format, grid, (*suffixes, f"{suffix}_2"))
 
 
 def cut_into_chunks(checkpoint: Checkpoint, found: Found, sizes: list[int]) -> list[str]:
     """Name each layer's rows of a fused weight as the model does. Returns the keys it touched."""
     suffixes = {found.key: found.key.removeprefix(found.stem)}
-    suffixes.update((k, s) for k, s in _scale_keys(found.stem).items() if k in checkpoint.headers)
+    others = _scale_keys(found.stem) | {found.stem + suffix: suffix for suffix in _GLOBAL_SCALES}
+    suffixes.update((key, suffix) for key, suffix in others.items() if key in checkpoint.headers)
     cuts, keys = [0, *accumulate(sizes)], []
     for key, suffix in suffixes.items():
         header = checkpoint.headers[key]
@@ -153,3 +160,18 @@ def _find_scales(checkpoint: Checkpoint, found: Found) -> tuple[str, str]:
     leaves = {key.rpartition(".")[2] for key in headers}
     key = next((key for key in keys if key.rpartition(".")[2] in leaves), f"{found.stem}_scale")
     raise ValueError(f"{checkpoint.name} lacks {key}, expected it beside {found.key}")
+
+
+def _find_global_scale(checkpoint: Checkpoint, found: Found, experts: tuple[int, ...]) -> str:
+    name, headers = checkpoint.name, checkpoint.headers
+    key = next((found.stem + end for end in _GLOBAL_SCALES if found.stem + end in headers), None)
+    if key is None:
+        key = found.stem + (_GLOBAL_SCALES[0] if found.key == found.stem else DIVISOR)
+        raise ValueError(f"{name} lacks {key}, expected it beside {found.key}")
+    header = headers[key]
+    each = header.shape[:1] == experts and header.numel() == math.prod(experts)
+    if header.dtype != torch.float32 or not (each or header.numel() == 1):
+        raise ValueError(
+            f"{name} has {checkpoint.describe(key)}, expected one float32 for a matrix"
+        )
+    return key

@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 
 from warpkiln._weight import Format, as_grid, identify
+from warpkiln.integrations.transformers._forward import USE_OUR_LOADER
 from warpkiln.integrations.transformers._modules import is_transposed
 from warpkiln.nn._stored import Stored
 from warpkiln.ops._mx_gemm import as_rows
 from warpkiln.ops._quantize_fp8 import BLOCK
 
-# What follows a projection's name, for its codes and for its scales.
+# What follows a projection's name, for its codes, its scales and any global scale.
 DEEPSEEK = ("", "_scale_inv")
 COMPRESSED_MXFP4 = ("_packed", "_scale")
+MODELOPT_NVFP4 = ("", "_scale", "_scale_2")
 GPT_OSS = ("_blocks", "_scales")
 # The blocks that a config may declare. Scales for others can have the same shape as ours.
 BLOCKS = ((BLOCK, BLOCK), (1, BLOCK), (1, 32))
-EXPECTED_FORMATS = "FP8 in blocks of 128 x 128, by row or by tensor, or an MX format"
+EXPECTED_FORMATS = "FP8 in blocks of 128 x 128, by row or by tensor, an MX format or NVFP4"
 
 
 def holds_codes(module: torch.nn.Module) -> bool:
@@ -44,12 +46,17 @@ def find(name: str, module: Any, projection: str) -> Stored | None:
                     f"{name}.{names[0]} is {codes.dtype} {tuple(codes.shape)} with {scales.dtype}"
                     f" scales {tuple(scales.shape)}, expected {EXPECTED_FORMATS}"
                 )
-            return Stored(format, names[0], names[1], transposed)
+            stored = Stored(format, names[0], names[1], transposed)
+            if not hasattr(module, stored.names[-1]):
+                raise NotImplementedError(
+                    f"{name} is NVFP4 with no {stored.names[-1]}, expected one: {USE_OUR_LOADER}"
+                )
+            return stored
     return None
 
 
 def store(
-    module: torch.nn.Module, projection: str, suffixes: tuple[str, str], *tensors: Tensor
+    module: torch.nn.Module, projection: str, suffixes: tuple[str, ...], *tensors: Tensor
 ) -> None:
     """Put codes and scales in the place of a projection's weights."""
     delattr(module, projection)
