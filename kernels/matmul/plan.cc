@@ -20,8 +20,10 @@ double PassesUs(const Problem& problem, const Schedule& schedule, const DeviceFa
       us += copy_us(problem.m, problem.a_format);
     }
   }
+  // One thread adds all the parts of a sum.
   if (LeavesSums(problem, schedule))
-    us += 0.5 + pass_us(12.0 * schedule.parts * problem.m * problem.n);
+    us +=
+        0.5 + 0.15 * (schedule.parts - 1) + pass_us(12.0 * schedule.parts * problem.m * problem.n);
   return us;
 }
 

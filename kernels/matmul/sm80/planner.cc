@@ -76,9 +76,9 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   const float stage_bytes = tiling.rows * encoding.weight_bytes() + tokens * encoding.token_bytes();
 
   // The time of that many blocks side by side on an SM. Lone warps that finish early leave it to
-  // the others.
-  const float turns =
-      shape.streams() ? float(Steps(work)) / tiling.teams : CeilDiv(Steps(work), tiling.teams);
+  // the others, unless they gather, and so wait for memory and not for the SM.
+  const float turns = shape.streams() && !work.gathers ? float(Steps(work)) / tiling.teams
+                                                       : CeilDiv(Steps(work), tiling.teams);
   const auto wave_us = [&](int blocks) {
     const float teams = blocks * tiling.teams, warps = teams * shape.warps();
     const float alone = (600 + tensor + 1.22f * other) / kCyclesPerUs + gathers / shape.warps();
@@ -89,7 +89,9 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   // Unless the next kernel fits beside this one, its blocks crowd onto the SMs that free up first.
   const bool next_fits = room >= 2 * per_sm;
   const int blocks = next_fits ? per_sm : std::max(per_sm, room);
-  const float compute_us = blocks / room * wave_us(room) + wave_us(blocks % room);
+  // Such blocks also drift apart, so the GPU is thinly filled for the last one's whole time.
+  const float tail_us = work.gathers && per_sm > 2 ? 1.5f * wave_us(std::min(room, per_sm)) : 0;
+  const float compute_us = blocks / room * wave_us(room) + wave_us(blocks % room) + tail_us;
   const float memory_us = DramUs(matrices * work.n * work.k * encoding.weight_bits / 8, device);
   return (next_fits ? 1 : 1.3f) + Overlapped({compute_us, 0.79f * memory_us}, 1.5);
 }
@@ -104,8 +106,10 @@ const char* Refusal(Shape shape, const Workload& work, const DeviceFacts& device
 void AddSchedules(Shape shape, const Workload& work, const DeviceFacts& device,
                   std::vector<Schedule>& schedules) {
   const int most_teams = work.batch_invariant ? 1 : std::clamp(Steps(work), 1, shape.max_teams);
-  // Reading weights where they lie can beat copying them for any chip's own kernels.
-  const bool competes = work.gathers && shape.streams() && !work.batch_invariant;
+  // Reading weights where they lie can beat copying them for any chip's own kernels. And a batch
+  // of small products would leave most of their tiles empty.
+  const bool is_small = work.batch > 1 && work.m <= shape.tokens && work.n <= shape.rows;
+  const bool competes = (work.gathers || is_small) && shape.streams() && !work.batch_invariant;
   for (int rows = shape.rows; rows >= 8; rows -= 8) {
     for (int teams = 1; teams <= most_teams && Fits(shape, work, device, {rows, teams});
          teams *= 2) {

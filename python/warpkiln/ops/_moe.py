@@ -19,7 +19,8 @@ _KEYWORDS += ("expert_map", "acc", "batch_invariant")
 
 
 def _on_cpu(*args: Any) -> None:
-    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-2], strict=True))
+    out, keywords = args[7], dict(zip(_KEYWORDS, args[8:-4], strict=True))
+    keywords["w_up_global_scale"], keywords["w_down_global_scale"] = args[-2:]
     out.copy_(reference.moe(*args[:7], **keywords))
 
 
@@ -28,7 +29,8 @@ _moe = define_op(
     " Tensor topk_ids, Tensor topk_weights, Tensor(a!) out, Tensor? up_bias, Tensor? down_bias,"
     " str format, str activation, float swiglu_alpha, float swiglu_limit,"
     " Tensor? expert_map=None, Tensor? acc=None, bool batch_invariant=False,"
-    " bool constant_weights=False, str? kernel=None) -> ()",
+    " bool constant_weights=False, str? kernel=None, Tensor? w_up_global_scale=None,"
+    " Tensor? w_down_global_scale=None) -> ()",
     _C.moe,
     _on_cpu,
 )
@@ -44,6 +46,8 @@ def moe(
     topk_weights: Tensor,
     *,
     format: str = "fp8",
+    w_up_global_scale: Tensor | None = None,
+    w_down_global_scale: Tensor | None = None,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activation: str = "silu",
@@ -64,7 +68,9 @@ def moe(
         w_down: `(E, hidden, inner)`, likewise.
         topk_ids: `(..., topk)` in int32 or int64. An id outside `0..E-1`, such as -1, is skipped.
         topk_weights: `(..., topk)`.
-        format: `"fp8"` for block scales, or the weights' MX format: `"e2m1"`, `"e4m3"`, `"e5m2"`.
+        format: `"fp8"`, `"nvfp4"`, or the weights' MX format: `"e2m1"`, `"e4m3"` or `"e5m2"`.
+        w_up_global_scale: NVFP4's float32 factor: one value, `(E,)` or `(E, 2 * inner)`.
+        w_down_global_scale: Likewise: one value, `(E,)` or `(E, hidden)`.
         up_bias: `(E, 2 * inner)`.
         down_bias: `(E, hidden)`.
         activation: `"silu"` is `silu(gate) * up`, with the gate rows of `w_up` first, and
@@ -83,5 +89,6 @@ def moe(
     weights = (w_up, w_up_scale, w_down, w_down_scale)
     layer = (up_bias, down_bias, format, activation, swiglu_alpha, swiglu_limit)
     options = (expert_map, acc, batch_invariant, constant_weights, kernel)
-    _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options)
+    factors = (w_up_global_scale, w_down_global_scale)
+    _moe(x, *weights, topk_ids, topk_weights, out, *layer, *options, *factors)
     return out
