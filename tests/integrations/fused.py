@@ -11,7 +11,7 @@ PROMPT = torch.randint(1, 128, (3, 9), generator=torch.Generator().manual_seed(0
 MASK = (torch.arange(9) >= torch.tensor([[0], [5], [8]])).long()  # Padded on the left.
 # Of a step's logits, in norm. The twins round differently, and with FP8 weights that moves some
 # activations to the next code. A wrong position, window or norm gives 0.3 or more.
-BOUNDS = {None: 2**-4, "mxfp4": 2**-4, "fp8": 2**-2.5}
+BOUNDS = {None: 2**-4, "mxfp4": 2**-4, "nvfp4": 2**-4, "fp8": 2**-2.5}
 HYBRID = {"layers_block_type": ["mamba", "mlp", "attention"]}
 
 

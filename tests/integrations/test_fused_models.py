@@ -30,6 +30,7 @@ CASES = {
     "qwen3": ("qwen3", None, {}),
     "qwen3, fp8 in whole blocks": ("qwen3", "fp8", {"head_dim": 128}),
     "qwen3-moe, fp8": ("qwen3_moe", "fp8", {"num_experts_per_tok": 4}),
+    "qwen3-moe, nvfp4": ("qwen3_moe", "nvfp4", {"num_experts_per_tok": 4}),
     "gpt-oss": ("gpt_oss", "mxfp4", {"num_experts_per_tok": 4, "sliding_window": 6}),
     "mamba": ("mamba", None, {}),
     "mamba2, fp8": ("mamba2", "fp8", {}),
@@ -55,11 +56,22 @@ def test_a_padded_batch_gets_the_unfused_logits(case, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("format", ["fp8 e8m0", "autofp8", "fp8 by channel", "compressed mxfp4"])
+@pytest.mark.parametrize(
+    "format",
+    [
+        "fp8 e8m0",
+        "autofp8",
+        "fp8 by channel",
+        "compressed mxfp4",
+        "compressed nvfp4",
+        "modelopt nvfp4",
+    ],
+)
 def test_a_checkpoint_runs_and_saves_as_it_came(format, device, tmp_path):
-    folder, _ = checkpoints.write(tmp_path, "llama", format)
+    # One block wide, so that a tensor's scale looks like a block's.
+    folder, _ = checkpoints.write(tmp_path, "llama", format, intermediate_size=128)
     model = wk.from_pretrained(folder, fuse=True).to(device)
-    bound = BOUNDS["mxfp4" if "mxfp4" in format else "fp8"]
+    bound = BOUNDS["mxfp4" if "fp4" in format else "fp8"]
     assert_follows(generate(model, 3), wk.from_pretrained(folder).to(device), bound)
     model.save_pretrained(tmp_path / "saved")
     comparing.assert_same_checkpoint(tmp_path / "saved", folder)
@@ -87,14 +99,15 @@ def test_a_copy_generates_the_same(device, tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("assign", [False, True])
-def test_generate_sees_weights_that_were_loaded_since(assign, device):
-    model, other = twins("llama", "fp8", device)
+@pytest.mark.parametrize(("format", "scale"), [("fp8", "scale_inv"), ("nvfp4", "scale_2")])
+def test_generate_sees_weights_that_were_loaded_since(format, scale, assign, device):
+    model, other = twins("llama", format, device)
     generate(model, 2)
     for name, parameter in other.named_parameters():
-        if name.endswith("v_proj.weight_scale_inv"):
+        if name.endswith(f"v_proj.weight_{scale}"):
             parameter.mul_(-1)
     model.load_state_dict(copy.deepcopy(other.state_dict()), assign=assign)
-    assert_follows(generate(model, 3), other, BOUNDS["fp8"])
+    assert_follows(generate(model, 3), other, BOUNDS[format])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -20,11 +20,18 @@ from warpkiln.ops._quantize_fp8 import BLOCK
 from warpkiln.ops._rms_norm import rms_norm, rms_norm_fp8
 
 
+class Spread(NamedTuple):
+    """A copy of scales that cannot be joined as they are, with a row for each output."""
+
+    copy: Tensor
+    source: Tensor
+    rows: Tensor  # The row of `source` that each output takes.
+
+
 class Product(NamedTuple):
     weight: Tensor | QuantizedWeight
     bias: Tensor | None
-    # If the scales are a copy with a row for each output: the parameters, and the row each takes.
-    spread: tuple[Tensor, Tensor] | None = None
+    spread: Spread | None = None
 
     def __call__(self, x: Tensor, **options: Any) -> Tensor:
         if isinstance(self.weight, QuantizedWeight):
@@ -53,10 +60,9 @@ class Product(NamedTuple):
 
     def refresh(self) -> None:
         """Copy the scales again, since the model may have loaded others."""
-        if self.spread and isinstance(self.weight, QuantizedWeight):
-            source, rows = self.spread
-            copy = self.weight.scales.view(torch.uint8)
-            torch.index_select(source.view(torch.uint8), 0, rows, out=copy)
+        if self.spread:
+            copy, source, rows = self.spread
+            torch.index_select(source.view(torch.uint8), 0, rows, out=copy.view(torch.uint8))
 
 
 def group_size(norm: Any) -> int | None:
@@ -93,8 +99,11 @@ def shares_scales(layers: Sequence[Any]) -> bool:
     """Whether their scales, one after another, are also the scales of the joined weight."""
     if (stored := _stored(layers[0])) is None or len(layers) == 1:
         return True
-    sizes = [(layer.out_features, _grid(stored, layer)[0]) for layer in layers]
-    return all(n == rows for n, rows in sizes) or all(n == rows * BLOCK for n, rows in sizes)
+    if stored.format.has_global_scale:
+        return False
+    sizes = [(layer.out_features, *_grid(stored, layer)) for layer in layers]
+    by_block = all(n == rows * BLOCK and columns > 1 for n, rows, columns in sizes)
+    return by_block or all(n == rows for n, rows, _ in sizes)
 
 
 def product_of(*layers: Any) -> Product:
@@ -106,23 +115,33 @@ def product_of(*layers: Any) -> Product:
     bias = None if first.bias is None else _extend(first.bias, n, 1)[:, 0]
     if stored is None:
         return Product(_extend(first.weight, n, first.in_features), bias)
-    _, codes, scales = stored.weight(first)
-    grids = [_grid(stored, layer) for layer in layers]
-    scales = _extend(scales, sum(rows for rows, _ in grids), grids[0][1])
+    _, codes, scales, factor = stored.weight(first)
+    counts = [_grid(stored, layer)[0] for layer in layers]
+    scales = _extend(scales, sum(counts), _grid(stored, first)[1])
     weight = QuantizedWeight(stored.format, _extend(codes, n, codes.shape[1]), scales)
     if shares_scales(layers):
         return Product(weight, bias)
-
-    index, start = [], 0
-    for layer, (rows, _) in zip(layers, grids, strict=True):
-        count = layer.out_features
-        step = 1 if rows == count else count if rows == 1 else BLOCK
-        index.append(torch.arange(count, device=scales.device) // step + start)
-        start += rows
-    copy = weight._replace(scales=scales.new_empty(n, scales.shape[1]))
-    product = Product(copy, bias, (scales, torch.cat(index)))
+    if factor is None:
+        spread = _spread(layers, scales, counts)
+        product = Product(weight._replace(scales=spread.copy), bias, spread)
+    else:
+        counts = [getattr(layer, stored.names[2]).numel() for layer in layers]
+        spread = _spread(layers, _extend(factor, sum(counts), 1), counts)
+        product = Product(weight._replace(global_scale=spread.copy[:, 0]), bias, spread)
     product.refresh()
     return product
+
+
+def _spread(layers: Sequence[Any], source: Tensor, counts: Sequence[int]) -> Spread:
+    """Each layer has `count` rows of `source`: one for each output, for each block, or for all."""
+    index, start = [], 0
+    for layer, count in zip(layers, counts, strict=True):
+        n = layer.out_features
+        step = 1 if count == n else n if count == 1 else BLOCK
+        index.append(torch.arange(n, device=source.device) // step + start)
+        start += count
+    rows = torch.cat(index)
+    return Spread(source.new_empty(len(rows), source.shape[1]), source, rows)
 
 
 def _stored(layer: Any) -> Stored | None:
@@ -137,7 +156,7 @@ def _grid(stored: Stored, layer: Any) -> tuple[int, ...]:
 
 def _parameters(layer: Any) -> list[Tensor]:
     stored = _stored(layer)
-    names = (stored.codes, stored.scales, "bias") if stored else ("weight", "bias")
+    names = (*stored.names, "bias") if stored else ("weight", "bias")
     return [tensor for name in names if (tensor := getattr(layer, name)) is not None]
 
 
