@@ -8,7 +8,8 @@ import torch
 import warpkiln as wk
 from tests.support.devices import DEVICES
 from tests.support.fp8 import Gemm
-from warpkiln.integrations import _servers, sglang
+from warpkiln.integrations import _servers
+from warpkiln.integrations.sglang import _linear as sglang
 
 
 @pytest.mark.parametrize("server", _servers.TESTED)
@@ -24,6 +25,19 @@ def test_stays_out_when_told_to_or_in_another_release(server, monkeypatch, caplo
     monkeypatch.setenv("WARPKILN_PLUGIN", "yes")
     with pytest.raises(ValueError, match="WARPKILN_PLUGIN is 'yes', expected 0, 1 or auto"):
         register()
+
+
+def test_a_part_follows_its_switch(monkeypatch):
+    monkeypatch.delenv("WARPKILN_PLUGIN", raising=False)
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "-linear, +experts")
+    assert _servers.refusal("vllm", "linear", 90) == "needs +linear in WARPKILN_PLUGIN_PARTS"
+    assert _servers.refusal("vllm", "routing", 90) is None
+    assert _servers.refusal("sglang", "experts", 90) is None
+    assert "needs Hopper" in _servers.refusal("sglang", "experts", 100)
+    for entry in ("linear", "+lineer", "-"):
+        monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", entry)
+        with pytest.raises(ValueError, match=r"PARTS has '.*', expected \+ or - and one of linear"):
+            _servers.is_on("vllm", "linear")
 
 
 @pytest.mark.parametrize("device", DEVICES)

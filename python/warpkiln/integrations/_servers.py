@@ -3,7 +3,9 @@
 import functools
 import logging
 import os
+from collections.abc import Callable, Iterable
 from importlib import metadata
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +15,18 @@ from warpkiln.ops._quantize_fp8 import quantize_fp8
 
 # The plug-ins use interfaces that the servers change from one release to the next.
 TESTED = {"vllm": "0.35", "sglang": "1.0"}
+# What a plug-in can take over, and whether it does so unless WARPKILN_PLUGIN_PARTS says otherwise.
+_PARTS = {
+    "vllm": {
+        **dict.fromkeys(("linear", "experts", "routing", "layers", "attention", "lm_head"), True),
+        "parallel": False,
+    },
+    "sglang": {"linear": True, "experts": False, "routing": False},
+}
+HALF_DTYPES = (torch.bfloat16, torch.float16)
+
+Hooks = dict[str, Callable[..., Any]]
+Needs = dict[str, object]  # What we need, in words, and whether it holds.
 
 
 def should_register(server: str) -> bool:
@@ -29,9 +43,35 @@ def should_register(server: str) -> bool:
     return False
 
 
-def serves(compute_capability: int | None) -> bool:
-    """By default only Hopper, where our kernels have been measured beside the servers' own."""
-    return compute_capability == 90 if _setting() == "auto" else _setting() == "1"
+def refusal(server: str, part: str, compute_capability: int | None) -> str | None:
+    """Why `part` is off, if it is. By default we serve only Hopper, where we have been measured."""
+    if not (compute_capability == 90 if _setting() == "auto" else _setting() == "1"):
+        return "needs Hopper, or WARPKILN_PLUGIN=1"
+    return None if is_on(server, part) else f"needs +{part} in WARPKILN_PLUGIN_PARTS"
+
+
+def takes(
+    server: str, part: str, what: str, compute_capability: int | None, needs: Callable[[], Needs]
+) -> bool:
+    """Whether `part` is on and all that it `needs` holds. If not, the log says why."""
+    reason = refusal(server, part, compute_capability)
+    reason = reason or next((f"needs {need}" for need, holds in needs().items() if not holds), None)
+    if reason:
+        announce_left(server, what, reason)
+    return not reason
+
+
+def route_needs(experts: int, groups: int) -> Needs:
+    return {
+        "at most 1024 experts": experts <= 1024,
+        "at most 32 equal groups of several experts": (
+            groups <= 32 and experts % groups == 0 and experts > groups
+        ),
+    }
+
+
+def is_on(server: str, part: str) -> bool:
+    return _switches().get(part, _PARTS[server][part])
 
 
 @functools.cache
@@ -40,17 +80,13 @@ def announce(server: str, message: str) -> None:
     logging.getLogger(f"{server}.warpkiln").info(f"warpkiln {message}")
 
 
-def announce_taken(server: str, constant_weights: bool) -> None:
+def announce_taken(server: str, parts: Iterable[str], constant_weights: bool) -> None:
     loads = "" if constant_weights else ", without early loads since weights are offloaded"
-    announce(
-        server,
-        f"runs the linear layers that have FP8 weights in blocks of 128 x 128{loads}. All other"
-        " layers stay with the server: the plug-in has no hook for them.",
-    )
+    announce(server, f"runs {', '.join(parts)}{loads}. The rest stays with the server.")
 
 
-def announce_left(server: str, reason: str) -> None:
-    announce(server, f"leaves some FP8 linear layers to the server: it {reason}.")
+def announce_left(server: str, what: str, reason: str) -> None:
+    announce(server, f"leaves {what} to the server: it {reason}.")
 
 
 def linear(
@@ -86,9 +122,9 @@ def linear(
 
 def cache_key() -> str:
     """What a server's compiled graphs depend on: whether they call us, and how."""
-    schema = torch.ops.warpkiln.fp8_gemm.default._schema
+    schemas = [str(getattr(torch.ops.warpkiln, op).default._schema) for op in ("fp8_gemm", "gemm")]
     releases = [wheel.version for wheel in metadata.distributions(name="warpkiln")]
-    return f"{releases[:1]} {_setting()} {schema}"
+    return f"{releases[:1]} {_setting()} {sorted(_switches().items())} {schemas}"
 
 
 def _setting() -> str:
@@ -96,3 +132,14 @@ def _setting() -> str:
     if value not in ("0", "1", "auto"):
         raise ValueError(f"WARPKILN_PLUGIN is {value!r}, expected 0, 1 or auto")
     return value
+
+
+def _switches() -> dict[str, bool]:
+    entries = os.environ.get("WARPKILN_PLUGIN_PARTS", "").replace(",", " ").split()
+    for entry in entries:
+        if entry[0] not in "+-" or entry[1:] not in _PARTS["vllm"]:
+            raise ValueError(
+                f"WARPKILN_PLUGIN_PARTS has {entry!r}, expected + or - and one of"
+                f" {', '.join(_PARTS['vllm'])}"
+            )
+    return {entry[1:]: entry[0] == "+" for entry in entries}

@@ -1,6 +1,6 @@
 """Lets the servers import on a machine with no GPU. `nox -s servers` runs these tests."""
 
-import logging.handlers
+import logging
 
 import pytest
 import torch
@@ -15,14 +15,10 @@ if not torch.version.cuda:
 
 
 @pytest.fixture
-def announced():
-    """What the plug-in logs. The servers' loggers do not all pass their records on."""
+def announced(monkeypatch):
+    """What the plug-in logs. The servers replace their loggers' handlers as they start."""
     _servers.announce.cache_clear()
-    handler = logging.handlers.BufferingHandler(100)
-    loggers = [logging.getLogger(f"{server}.warpkiln") for server in _servers.TESTED]
-    for logger in loggers:
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-    yield lambda: [record.getMessage() for record in handler.buffer]
-    for logger in loggers:
-        logger.removeHandler(handler)
+    lines = []
+    for server in _servers.TESTED:
+        monkeypatch.setattr(logging.getLogger(f"{server}.warpkiln"), "info", lines.append)
+    return lines.copy

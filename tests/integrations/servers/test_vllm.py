@@ -65,11 +65,6 @@ def test_leaves_other_blocks(build, announced):
     assert [line for line in announced() if "leaves" in line and "128 x 128" in line]
 
 
-def test_says_once_what_it_took(build, announced):
-    build(), build()
-    assert [line.split()[:4] for line in announced()] == [["warpkiln", "runs", "the", "linear"]]
-
-
 def test_offloaded_weights_are_not_constant(build, monkeypatch):
     monkeypatch.setattr("vllm.model_executor.offloader.base._instance", UVAOffloader(0))
     layer = build()

@@ -1,4 +1,4 @@
-"""SGLang's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`.
+"""`fp8_gemm` for linear layers with FP8 weights in blocks of 128 x 128.
 
 SGLang turns on its fused quantisers only for layers whose linear function is its DeepGEMM one, and
 compares by identity. So a layer keeps that function, and a hook inside it calls ours.
@@ -12,11 +12,8 @@ import torch
 from torch import Tensor
 
 from warpkiln.integrations import _servers
+from warpkiln.integrations.sglang import _engine
 from warpkiln.ops._quantize_fp8 import BLOCK
-
-__all__ = ["register"]
-
-_MODULE = "sglang.srt.layers.quantization.fp8_utils"
 
 
 class _Settings(NamedTuple):
@@ -27,16 +24,11 @@ class _Settings(NamedTuple):
 _settings: _Settings | None = None  # None while we serve no layer.
 
 
-def register() -> None:
-    """The `sglang.srt.plugins` entry point. It touches no GPU, since SGLang may still fork."""
-    if _servers.should_register("sglang"):
-        from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-
-        for target, hook in (
-            ("dispatch_w8a8_block_fp8_linear", _choose),
-            ("deepgemm_w8a8_block_fp8_linear_with_fallback", _linear),
-        ):
-            HookRegistry.register(f"{_MODULE}.{target}", hook, HookType.AROUND)
+def hooks() -> _servers.Hooks:
+    return {
+        "quantization.fp8_utils.dispatch_w8a8_block_fp8_linear": _choose,
+        "quantization.fp8_utils.deepgemm_w8a8_block_fp8_linear_with_fallback": _linear,
+    }
 
 
 def _choose(
@@ -45,23 +37,21 @@ def _choose(
     act_scale_ue8m0: bool = False,
 ) -> Any:
     """SGLang calls this for each layer that it builds. `--fp8-gemm-backend` has the last word."""
-    from sglang.srt.layers import deep_gemm_wrapper, offloader
+    from sglang.srt.layers import deep_gemm_wrapper
     from sglang.srt.layers.quantization import fp8_utils, mxfp8_input
 
     global _settings
     theirs, _settings = original(weight_block_size, act_scale_ue8m0), None
-    if not _servers.serves(_compute_capability()):
-        return _leave(theirs, "needs Hopper, or WARPKILN_PLUGIN=1")
+    if reason := _servers.refusal("sglang", "linear", _engine.compute_capability()):
+        return _leave(theirs, reason)
     if not fp8_utils.get_fp8_gemm_runner_backend().is_auto():
         return _leave(theirs, "gives way to --fp8-gemm-backend")
-    # Offloading writes weights during a step. Reloading and waking write them only between steps,
-    # and LoRA never does.
-    is_resident = isinstance(offloader.get_offloader(), offloader.NoopOffloader)
+    is_resident = _engine.has_constant_weights()
     _settings = _Settings(mxfp8_input.batch_invariant_or_deterministic, is_resident)
     # compressed-tensors' layers ask before they know their blocks, so each call checks again.
     if weight_block_size is not None and list(weight_block_size) != [BLOCK, BLOCK]:
         return _leave(theirs, "needs weights in blocks of 128 x 128")
-    _servers.announce_taken("sglang", is_resident)
+    _servers.announce_taken("sglang", ["the linear layers with FP8 weights in blocks"], is_resident)
 
     # On Blackwell, a layer with the DeepGEMM function would have its weights requantised.
     if deep_gemm_wrapper.ENABLE_JIT_DEEPGEMM and not deep_gemm_wrapper.DEEPGEMM_SCALE_UE8M0:
@@ -72,15 +62,8 @@ def _choose(
 
 
 def _leave(theirs: Any, reason: str) -> Any:
-    _servers.announce_left("sglang", reason)
+    _servers.announce_left("sglang", "some FP8 linear layers", reason)
     return theirs
-
-
-def _compute_capability() -> int | None:
-    if not torch.cuda.is_available() or torch.version.hip:
-        return None
-    major, minor = torch.cuda.get_device_capability()
-    return major * 10 + minor
 
 
 def _linear(

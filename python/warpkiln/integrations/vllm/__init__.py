@@ -1,4 +1,4 @@
-"""vLLM's plug-in: linear layers with FP8 weights in blocks of 128 x 128 run `fp8_gemm`."""
+"""vLLM's plug-in: linear layers, experts, routing and whole decoder layers on our kernels."""
 
 from warpkiln.integrations._servers import cache_key, should_register
 
@@ -16,7 +16,8 @@ def register() -> None:
     )
     from vllm.platforms import PlatformEnum
 
-    from warpkiln.integrations._vllm_kernel import WarpkilnFp8BlockScaledMMKernel as kernel
+    from warpkiln.integrations.vllm import _experts, _loading
+    from warpkiln.integrations.vllm._linear import WarpkilnFp8BlockScaledMMKernel as kernel
 
     # vLLM hashes these into the key of its compile cache, which would otherwise outlive us.
     envs.environment_variables["WARPKILN_CACHE_KEY"] = cache_key
@@ -25,3 +26,5 @@ def register() -> None:
             register_linear_kernel(kernel, platform, "fp8_block")
             # That puts it last, and vLLM takes the first that serves.
             _POSSIBLE_FP8_BLOCK_KERNELS[platform].sort(key=lambda other: other is not kernel)
+    _experts.register()
+    _loading.register()

@@ -3,14 +3,13 @@
 from typing import Any
 
 from torch import Tensor
-from vllm import envs
 from vllm.model_executor.kernels.linear import init_fp8_linear_kernel
 from vllm.model_executor.kernels.linear.scaled_mm.BlockScaledMMLinearKernel import (
     Fp8BlockScaledMMLinearKernel,
 )
-from vllm.model_executor.offloader.base import NoopOffloader, get_offloader
 
 from warpkiln.integrations import _servers
+from warpkiln.integrations.vllm import _engine
 from warpkiln.ops._quantize_fp8 import BLOCK
 
 
@@ -19,18 +18,13 @@ class WarpkilnFp8BlockScaledMMKernel(Fp8BlockScaledMMLinearKernel):  # type: ign
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.batch_invariant = bool(envs.VLLM_BATCH_INVARIANT)
-        # Offloading writes weights during a step. Reloading and waking write them only between
-        # steps, and LoRA never does.
-        self.constant_weights = isinstance(get_offloader(), NoopOffloader)
+        self.promises = _engine.promises()
         self.theirs: Any = None
-        _servers.announce_taken("vllm", self.constant_weights)
 
     @classmethod
     def is_supported(cls, compute_capability: int | None = None) -> tuple[bool, str | None]:
-        if _servers.serves(compute_capability):
-            return True, None
-        return _leave("needs Hopper, or WARPKILN_PLUGIN=1")
+        reason = _servers.refusal("vllm", "linear", compute_capability)
+        return _leave(reason) if reason else (True, None)
 
     @classmethod
     def can_implement(cls, config: Any) -> tuple[bool, str | None]:
@@ -76,14 +70,17 @@ class WarpkilnFp8BlockScaledMMKernel(Fp8BlockScaledMMLinearKernel):  # type: ign
         return self._linear(A, As, B, Bs, None)
 
     def _linear(self, *operands: Any) -> Tensor:
-        return _servers.linear(
-            *operands,
-            out_dtype=self.config.out_dtype,
-            batch_invariant=self.batch_invariant,
-            constant_weights=self.constant_weights,
-        )
+        return _servers.linear(*operands, out_dtype=self.config.out_dtype, **self.promises)
+
+
+def our_kernel(layer: Any) -> WarpkilnFp8BlockScaledMMKernel | None:
+    """A linear layer's kernel, if it is ours. compressed-tensors keeps it in a scheme."""
+    owner = getattr(layer, "scheme", None) or getattr(layer, "quant_method", None)
+    kernel = getattr(owner, "fp8_linear", None)
+    is_ours = isinstance(kernel, WarpkilnFp8BlockScaledMMKernel) and kernel.theirs is None
+    return kernel if is_ours else None
 
 
 def _leave(reason: str) -> tuple[bool, str]:
-    _servers.announce_left("vllm", reason)
+    _servers.announce_left("vllm", "some FP8 linear layers", reason)
     return False, reason
