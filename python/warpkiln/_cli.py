@@ -9,10 +9,11 @@ from warpkiln._C import UnsupportedError
 from warpkiln._check import command as check
 from warpkiln._demo import command as demo
 from warpkiln._usage import UsageError
+from warpkiln._vllm import command as vllm
 from warpkiln.bench import _command as bench
 
 # Each module has `add_arguments(parser)` and `run(arguments)`, and its docstring is its help.
-_COMMANDS = {"info": _info, "demo": demo, "check": check, "bench": bench}
+_COMMANDS = {"info": _info, "demo": demo, "check": check, "bench": bench, "vllm": vllm}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,1 @@
+"""`warpkiln vllm`: whole vLLM engines, with the plug-in and without."""
