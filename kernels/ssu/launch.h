@@ -10,6 +10,7 @@ namespace warpkiln::ssu {
 
 inline constexpr int kMaxThreads = 256;  // Not counting a producer warp.
 inline constexpr int kVerticalThreadRows = 4;
+inline constexpr int kStreamedLaneRows = 4;
 inline constexpr int kStripBytes = 128;  // Of each row, in one stage of the horizontal kernel.
 inline constexpr int kStageBarrierBytes = 16;
 
@@ -40,9 +41,18 @@ struct Schedule {
 };
 
 void LaunchStrided(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchStreamed(const Operands& op, const Schedule& schedule, Stream stream);
 void LaunchDirect(const Operands& op, const Schedule& schedule, Stream stream);
 void LaunchTiled(const Operands& op, const Schedule& schedule, Stream stream);
 void LaunchVertical(const Operands& op, const Schedule& schedule, Stream stream);
 void LaunchHorizontal(const Operands& op, const Schedule& schedule, Stream stream);
+
+// The workspace for MakeOffsetsRise, or 0 if the batch is too small to be worth its launch.
+inline size_t RisingOffsetsBytes(const Operands& op) {
+  return op.cu_seqlens && op.sequences > 512 ? (size_t{op.sequences} + 1) * sizeof(int) : 0;
+}
+
+// Launches a kernel that writes the running maximum of cu_seqlens, and points `op` at it.
+void MakeOffsetsRise(Operands& op, void* workspace, Stream stream);
 
 }  // namespace warpkiln::ssu

@@ -35,6 +35,7 @@ struct Operands {
   bool softplus;
   bool update_state;
   bool decay_per_head;  // A, dt and dt_bias have stride 0 within a head, as in Mamba-2.
+  bool offsets_rise;    // cu_seqlens is known to.
 
   Strided<2> source;       // (sequence, column)
   Strided<4> state;        // (slot, head, channel, dstate)

@@ -73,14 +73,33 @@ std::vector<Schedule> TiledSchedules(const Problem& problem, const DeviceFacts& 
 }
 
 // What the kernels for plain decoding have in common.
-const char* DecodeRefusal(const Problem& problem, const DeviceFacts& device) {
-  if (const char* reason = TiledRefusal(problem, device)) return reason;
+const char* PlainRefusal(const Problem& problem) {
   if (problem.batch_invariant) return "batch_invariant=True keeps to the tiled kernel's sums";
   if (problem.state_dtype == DType::kInt16) return "it takes no int16 state";
   if (!problem.final_state_only) {
     return "it takes no cu_seqlens, intermediate states or destination for each token";
   }
   return nullptr;
+}
+
+const char* DecodeRefusal(const Problem& problem, const DeviceFacts& device) {
+  const char* reason = TiledRefusal(problem, device);
+  return reason ? reason : PlainRefusal(problem);
+}
+
+const char* StreamedRefusal(const Problem& problem, const DeviceFacts&) {
+  if (const char* reason = PlainRefusal(problem)) return reason;
+  if (!problem.decay_per_head) return "it needs A, dt and dt_bias of stride 0 within a head";
+  if (problem.dstate == 0 || problem.dstate % 4 || problem.dim % kStreamedLaneRows) {
+    return "it needs a dstate and a dim that are multiples of 4";
+  }
+  if (problem.tokens > 32 / kStreamedLaneRows) return "it takes at most 8 tokens a sequence";
+  return problem.quads_aligned ? nullptr : "it needs contiguous state rows, aligned to 4 elements";
+}
+
+// It ranks after the kernels that hold whole rows, and before the strided one.
+std::vector<Schedule> StreamedSchedules(const Problem&, const DeviceFacts&) {
+  return {{.cost_us = 1e30f, .rows = 4 * kStreamedLaneRows, .threads = 4 * 32}};
 }
 
 bool IsPowerOfTwoFrom(int value, int least) {
@@ -226,6 +245,7 @@ std::span<const Variant> Variants() {
 #ifdef WARPKILN_SSU_HORIZONTAL
       {"horizontal", HorizontalRefusal, HorizontalSchedules, LaunchHorizontal},
 #endif
+      {"streamed", StreamedRefusal, StreamedSchedules, LaunchStreamed},
       {"strided", StridedRefusal, StridedSchedules, LaunchStrided},
   };
   return table;
@@ -256,6 +276,7 @@ Problem Describe(const Operands& op, bool batch_invariant) {
           !op.cu_seqlens && !op.history && !op.parents && op.destination_columns == 0,
       .batch_invariant = batch_invariant,
       .common_inputs = HasCommonInputs(op),
+      .quads_aligned = op.state.RowsAlignedTo(4 * SizeOf(op.state.dtype)),
   };
 }
 

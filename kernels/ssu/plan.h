@@ -21,6 +21,8 @@ struct Problem {
   bool final_state_only;  // Sequences are equally long, and only their last state is stored.
   bool batch_invariant;
   bool common_inputs;  // See DirectRefusal.
+  bool quads_aligned;  // The state's rows are contiguous, and aligned to four elements.
+  uint8_t unused[3] = {};
 };
 
 using Variant = warpkiln::Variant<Problem, Schedule, Operands>;

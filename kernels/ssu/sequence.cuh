@@ -4,15 +4,11 @@
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/lanes.cuh"
 #include "kernels/device/latency.cuh"
+#include "kernels/device/ragged/offsets.cuh"
 #include "kernels/ssu/rounding.cuh"
 #include "kernels/ssu/tiling.h"
 
 namespace warpkiln::ssu {
-
-// Consecutive tokens, as x indexes them.
-struct Tokens {
-  uint32_t first, count;
-};
 
 // The whole block calls it.
 __device__ __forceinline__ void ZeroOutput(const Operands& op, const Tile& tile, Tokens tokens) {
@@ -30,21 +26,11 @@ __device__ __forceinline__ void ZeroOutput(const Operands& op, const Tile& tile,
 // sequence get their zeros here, from the first and last sequences' blocks.
 __device__ __forceinline__ Tokens ClaimTokens(const Operands& op, const Tile& tile) {
   if (!op.cu_seqlens) return {0, op.tokens};
-  const auto offset = [&](uint32_t i) {
-    const int64_t value = LoadInteger(op.cu_seqlens.At(i), op.cu_seqlens.dtype);
-    return value < 0 ? 0 : value < op.tokens ? uint32_t(value) : op.tokens;
-  };
-  // A running maximum makes any offsets rise, so that no two sequences share a token.
-  uint32_t end = offset(tile.sequence + 1), first = 0;
-#pragma unroll 2
-  for (uint32_t i = threadIdx.x % kMaxLanes; i <= tile.sequence; i += kMaxLanes) {
-    first = max(first, offset(i));
-  }
-  first = MaxOverLanes(first, kMaxLanes);
-  end = max(end, first);
+  const Tokens own = TokensOf(op.cu_seqlens, tile.sequence, op.tokens, op.offsets_rise);
+  const uint32_t first = own.first, end = first + own.count;
   if (tile.sequence == 0) ZeroOutput(op, tile, {0, first});
   if (tile.sequence + 1 == op.sequences) ZeroOutput(op, tile, {end, op.tokens - end});
-  return {first, end - first};
+  return own;
 }
 
 __device__ __forceinline__ int BoundSlot(const Operands& op, FetchedIndex index) {

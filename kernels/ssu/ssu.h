@@ -52,9 +52,13 @@ struct SelectiveStateUpdateArgs {
 
   bool batch_invariant = false;
   std::string_view kernel;  // Empty lets the planner choose.
+
+  // Optional: 4 * (batch + 1) bytes. Without it, a call with cu_seqlens and more than 512 sequences
+  // takes a time that is quadratic in the batch.
+  Workspace workspace;
 };
 
-// Validates the arguments and launches one kernel. It needs no workspace.
+// Validates the arguments and launches one kernel, or two if it uses the workspace.
 void SelectiveStateUpdate(const SelectiveStateUpdateArgs& args, Stream stream);
 
 // Throws what SelectiveStateUpdate would for bad arguments. It accepts CPU tensors.

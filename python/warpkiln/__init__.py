@@ -15,7 +15,9 @@ from warpkiln.ops._quantize_mx import dequantize_mx, quantize_mx
 from warpkiln.ops._quantize_nvfp4 import dequantize_nvfp4, quantize_nvfp4
 from warpkiln.ops._rms_norm import rms_norm, rms_norm_fp8
 from warpkiln.ops._route import route
+from warpkiln.ops._selective_scan import selective_scan
 from warpkiln.ops._ssu import selective_state_update
+from warpkiln.ops._state_replay import flush_state_replay, selective_state_replay
 
 __all__ = [
     "UnsupportedError",
@@ -24,6 +26,7 @@ __all__ = [
     "dequantize_fp8",
     "dequantize_mx",
     "dequantize_nvfp4",
+    "flush_state_replay",
     "fp8_gemm",
     "fp8_grouped_gemm",
     "from_pretrained",
@@ -41,5 +44,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_fp8",
     "route",
+    "selective_scan",
+    "selective_state_replay",
     "selective_state_update",
 ]

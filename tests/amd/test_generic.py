@@ -42,7 +42,8 @@ def test_every_plan_of_the_state_update(chip, monkeypatch, shape, state_dtype):
     for lead in [(2,), (2, 3)]:
         call = calls.make_call("cpu", shape, lead, state_dtype, dtype, state_batch_indices=[1, -1])
         ran |= calls.check(call)
-    assert ran == {"tiled", "strided"} | (set() if state_dtype == torch.int16 else {"direct"})
+    of_floats = {"direct", "streamed"} if shape == calls.SMALL else {"direct"}
+    assert ran == {"tiled", "strided"} | (set() if state_dtype == torch.int16 else of_floats)
 
 
 def test_the_longest_state_row_fits_in_lds():

@@ -10,6 +10,7 @@ from tests.ssu.calls import (
     SMALL_MAMBA1,
     STATE_DTYPES,
     WRITTEN,
+    Shape,
     check,
     make_call,
     plans,
@@ -160,6 +161,13 @@ def test_tokens_in_one_call_give_the_bits_of_as_many_calls(device, shape, ragged
         if not (kernel or "").startswith("strided"):
             assert torch.equal(call["out"].flatten(), steps["out"].flatten()), kernel
             assert torch.equal(call["state"], steps["state"]), kernel
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_offsets_of_a_large_batch_are_made_to_rise(device):
+    offsets = torch.arange(1101) // 2
+    offsets[[5, 300, 1000, 1100]] = torch.tensor([20, -1, 520, 0])
+    check(make_call(device, Shape(1, 4, 8, 1), (552,), slots=1100, cu_seqlens=offsets.tolist()))
 
 
 @pytest.mark.gpu

@@ -14,6 +14,7 @@ ARCHS = [arch for arch in ARCHS if arch != 89 or 80 not in ARCHS]  # sm_80's cod
 SUITED = {
     "direct": ARCHS,
     "tiled": ARCHS,
+    "streamed": ARCHS,
     "strided": ARCHS,
     "vertical": [arch for arch in ARCHS if arch == 90],
     "horizontal": [int(arch) for arch in re.findall(r"sm_(90|\d+(?=[af]))", _C.ARCHS)],
@@ -30,7 +31,7 @@ def dump(kernel, *options):
 def test_architectures(kernel):
     cubins = re.findall(r"\.sm_(\d+)[af]?\.cubin", dump(kernel, "--list-elf"))
     assert sorted(map(int, cubins)) == SUITED[kernel]
-    assert (".ptx" in dump(kernel, "--list-ptx")) == (kernel in ("direct", "tiled", "strided"))
+    assert (".ptx" in dump(kernel, "--list-ptx")) == (kernel not in ("vertical", "horizontal"))
 
 
 @pytest.mark.parametrize("kernel", BUILT)

@@ -43,7 +43,7 @@ def test_every_model_has_a_tuned_kernel_on_every_gpu(model, facts):
 
 
 def test_a_library_serves_only_the_gpus_that_it_is_built_for():
-    call, generic = problem(SMALL, 4), {"direct", "tiled", "strided"}
+    call, generic = problem(SMALL, 4), {"direct", "tiled", "streamed", "strided"}
     assert variants(call, A100) == variants(call, FUTURE) == generic
     assert variants(call, H100) == (BUILT if "sm_90" in _C.ARCHS else generic)
     for facts, arch in [(B200, "sm_100"), (RTX_5090, "sm_120")]:
@@ -59,6 +59,12 @@ def test_small_batches_go_direct_and_large_ones_through_a_pipeline(facts, arch, 
     assert choice(problem(shape, 1, state_dtype=torch.bfloat16), facts) == "direct"
     if re.search(arch, _C.ARCHS):
         assert choice(problem(shape, 256, 4, torch.bfloat16), facts) == pipeline
+
+
+@pytest.mark.parametrize("state_dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dstate", [100, 512])
+def test_rows_that_no_thread_layout_holds_are_streamed(dstate, state_dtype):
+    assert choice(problem(Shape(4, 64, dstate, 1), 8, state_dtype=state_dtype)) == "streamed"
 
 
 def test_one_token_takes_no_ring_of_stages():

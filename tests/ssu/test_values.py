@@ -62,6 +62,14 @@ def test_dtypes(device, lead, shape, state_dtype, dtype):
     check({**call, "out": call["out"].to(dtype)})
 
 
+@pytest.mark.parametrize("lead", [(3,), (2, 8)], ids=str)
+@pytest.mark.parametrize("state_dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("dstate", [100, 260, 512])
+def test_streamed_rows(device, dstate, state_dtype, lead):
+    ran = check(make_call(device, Shape(6, 12, dstate, 2), lead, state_dtype))
+    assert "streamed" in ran or device == "cpu"
+
+
 def test_every_variant_of_this_gpu_is_tested(device):
     ran = check(make_call(device))
     if device == "cuda" and torch.cuda.get_device_capability() == (9, 0):

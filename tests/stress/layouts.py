@@ -49,7 +49,7 @@ def roughen(draw, op, call):
     # An int16 state cannot hold what a NaN would make of it.
     if draw.chance(0.2) and all(call[name].dtype != torch.int16 for name in written):
         poison(draw, call[draw.choice(poisonable)])
-    name = draw.choice([name for name in poisonable if name not in written])
+    name = draw.choice([name for name in poisonable if name not in written] or ["x"])
     if draw.chance(0.1) and call[name].numel() > 1 and call[name] is not call.get("out"):
         dim = draw.form.randrange(call[name].dim())
         call[name] = call[name].narrow(dim, 0, 1).expand_as(call[name])

@@ -19,6 +19,8 @@ def _zeros(shape, like):
 def wrong_dtype(draw, op, call):
     name, tensor = _any_tensor(draw, call)
     dtype = draw.choice([torch.float64, torch.int8, torch.bool, torch.complex64])
+    if dtype == tensor.dtype:
+        return None
     return {name: tensor.new_zeros(tensor.shape, dtype=dtype)}, TypeError
 
 

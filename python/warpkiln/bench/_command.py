@@ -23,7 +23,9 @@ from warpkiln.bench import (
     _report,
     _rms_norm,
     _route,
+    _selective_scan,
     _ssu,
+    _state_replay,
 )
 from warpkiln.bench._suite import Case, Result
 from warpkiln.bench._timing import measure
@@ -38,7 +40,9 @@ SUITES = {
     "nvfp4": _mx_gemm.NVFP4_SUITE,
     "bf16_weights": _bf16_weights.SUITE,
     "quantize_fp8": _quantize_fp8.SUITE,
+    "selective_scan": _selective_scan.SUITE,
     "selective_state_update": _ssu.SUITE,
+    "selective_state_replay": _state_replay.SUITE,
     "causal_conv1d_update": _causal_conv1d.SUITE,
     "rms_norm": _rms_norm.SUITE,
     "decode_attention": _decode_attention.SUITE,

@@ -11,7 +11,7 @@ import warpkiln as wk
 from warpkiln.bench._suite import OURS, Call, Case, Suite, Trial, ring_length
 
 # (heads, dim, dstate, groups). One head means Mamba-1, whose A, dt and D vary by channel.
-_MODELS = [
+MODELS = [
     (1, 8192, 16, 1),  # Jamba
     (24, 64, 128, 1),  # mamba2-130m
     (64, 64, 128, 8),  # Nemotron-3 Nano
@@ -27,6 +27,29 @@ def _random(*sizes: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     return torch.randn(sizes, device="cuda", dtype=dtype)
 
 
+def layer_inputs(
+    lead: tuple[int, ...], heads: int, dim: int, dstate: int, groups: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A layer's inputs for tokens of the shape `lead`, and its weights, in a model's layout."""
+    channels, columns = (dim, dstate) if heads == 1 else (1, 1)
+    widths = [heads * dim, groups * dstate, groups * dstate]
+    x, B, C = _random(*lead, sum(widths)).tensor_split([widths[0], -widths[2]], -1)
+    inputs: dict[str, Any] = {
+        "x": x.unflatten(-1, (heads, dim)),
+        "dt": _random(*lead, heads, channels).expand(*lead, heads, dim),
+        "B": B.unflatten(-1, (groups, dstate)),
+        "C": C.unflatten(-1, (groups, dstate)),
+        "z": _random(*lead, heads, dim) if heads == 1 else None,  # Mamba-2 gates in its norm.
+    }
+    weights: dict[str, Any] = {
+        "A": (-1 - torch.rand(heads, channels, columns, device="cuda")).expand(-1, dim, dstate),
+        "D": _random(heads, channels).expand(heads, dim),
+        "dt_bias": (_random(heads, channels) - 3).expand(heads, dim),
+        "dt_softplus": True,
+    }
+    return inputs, weights
+
+
 class _Contestants:
     """Each call takes a batch's slots, and returns some sequences' output at the last token."""
 
@@ -39,22 +62,7 @@ class _Contestants:
         self.ring = [row.int() for row in torch.randperm(slots, device="cuda").view(-1, batch)]
 
         lead = (batch, self.tokens) if self.tokens > 1 else (batch,)
-        channels, columns = (dim, dstate) if self.mamba1 else (1, 1)
-        widths = [heads * dim, groups * dstate, groups * dstate]
-        x, B, C = _random(*lead, sum(widths)).tensor_split([widths[0], -widths[2]], -1)
-        self.inputs: dict[str, Any] = {
-            "x": x.unflatten(-1, (heads, dim)),
-            "dt": _random(*lead, heads, channels).expand(*lead, heads, dim),
-            "B": B.unflatten(-1, (groups, dstate)),
-            "C": C.unflatten(-1, (groups, dstate)),
-            "z": _random(*lead, heads, dim) if self.mamba1 else None,  # Mamba-2 gates in its norm.
-        }
-        self.weights: dict[str, Any] = {
-            "A": (-1 - torch.rand(heads, channels, columns, device="cuda")).expand(-1, dim, dstate),
-            "D": _random(heads, channels).expand(heads, dim),
-            "dt_bias": (_random(heads, channels) - 3).expand(heads, dim),
-            "dt_softplus": True,
-        }
+        self.inputs, self.weights = layer_inputs(lead, heads, dim, dstate, groups)
         self.mode: dict[str, Any] = {}
         if verifying:
             buffer = self.state.new_empty(slots, self.tokens, heads, dim, dstate)
@@ -130,8 +138,8 @@ def _group(batch: int, tokens: int, verifying: bool) -> str:
 def _cases(shapes: Sequence[tuple[int, ...]]) -> list[Case]:
     problems = [(shape, False) for shape in shapes]
     if not shapes:
-        problems = [((b, t, *m), False) for t in (1, 4) for b in (1, 8, 64, 256) for m in _MODELS]
-        problems += [((batch, 4, *_MODELS[2]), True) for batch in (1, 8, 64)]
+        problems = [((b, t, *m), False) for t in (1, 4) for b in (1, 8, 64, 256) for m in MODELS]
+        problems += [((batch, 4, *MODELS[2]), True) for batch in (1, 8, 64)]
     return [
         Case(
             _group(shape[0], shape[1], verifying),

@@ -13,6 +13,7 @@ VARIANTS: dict[str, Callable[[], list[str]]] = {
     "gemm": _C.gemm_kernels,
     "moe": _C.moe_kernels,
     "mx_gemm": _C.mx_gemm_kernels,
+    "selective_scan": _C.selective_scan_kernels,
     "selective_state_update": _C.selective_state_update_kernels,
 }
 

@@ -13,7 +13,9 @@ from warpkiln.reference._mx import dequantize_mx, mx_gemm, quantize_mx
 from warpkiln.reference._nvfp4 import dequantize_nvfp4, quantize_nvfp4
 from warpkiln.reference._rms_norm import rms_norm, rms_norm_fp8
 from warpkiln.reference._route import route
+from warpkiln.reference._selective_scan import selective_scan
 from warpkiln.reference._ssu import selective_state_update
+from warpkiln.reference._state_replay import selective_state_replay
 
 __all__ = [
     "causal_conv1d_update",
@@ -32,5 +34,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_fp8",
     "route",
+    "selective_scan",
+    "selective_state_replay",
     "selective_state_update",
 ]

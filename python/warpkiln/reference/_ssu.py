@@ -1,12 +1,12 @@
 """Mamba's selective state update in float64, one sequence and one token at a time."""
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from warpkiln.reference._sequences import lookup, spans
 from warpkiln.reference._state_formats import quantize_int16, round_stochastically
 
 
@@ -36,18 +36,10 @@ class _Cache:
 def _sequences(x: Tensor, cu_seqlens: Tensor | None) -> list[list[tuple[int, ...]]]:
     """For each sequence, the index into `x` of each of its tokens."""
     if cu_seqlens is not None:
-        offsets = accumulate(cu_seqlens.long().clamp(0, len(x)).tolist(), max)
-        return [[(i,) for i in range(first, end)] for first, end in pairwise(offsets)]
+        return [[(i,) for i in range(s.start, s.stop)] for s in spans(cu_seqlens, len(x))]
     if x.dim() == 4:
         return [[(i, t) for t in range(x.shape[1])] for i in range(len(x))]
     return [[(i,)] for i in range(len(x))]
-
-
-def _lookup(table: Tensor, sequence: int, column: int, limit: int, pad: int = -1) -> int | None:
-    """An index, unless it is padding or out of range, or the table lacks the column."""
-    row = table[sequence].reshape(-1).tolist()
-    valid = column < len(row) and 0 <= row[column] < limit and row[column] != pad
-    return row[column] if valid else None
 
 
 @torch.no_grad()
@@ -116,7 +108,7 @@ def selective_state_update(
         source: int | None = i
         if state_batch_indices is not None:
             column = 0 if num_accepted_tokens is None else max(int(num_accepted_tokens[i]) - 1, 0)
-            source = _lookup(state_batch_indices, i, column, slots, pad_slot_id)
+            source = lookup(state_batch_indices, i, column, slots, pad_slot_id)
         if source is None:
             continue
         entry = source if intermediate_state_indices is None else int(intermediate_state_indices[i])
@@ -126,7 +118,7 @@ def selective_state_update(
 
         h = cache.load(source)
         for t, token in enumerate(tokens):
-            parent = None if parents is None else _lookup(parents, i, t, t)
+            parent = None if parents is None else lookup(parents, i, t, t)
             if parent is not None and parent != t - 1:
                 h = history.load(entry, parent)
             h = advance(h, token)
@@ -135,11 +127,11 @@ def selective_state_update(
 
             slot: int | None = source
             if destinations is not None and destinations.dim() == 2:
-                slot = _lookup(destinations, i, t, slots, pad_slot_id)
+                slot = lookup(destinations, i, t, slots, pad_slot_id)
             elif t + 1 < len(tokens):
                 slot = None
             elif destinations is not None:
-                slot = _lookup(destinations, i, 0, slots, pad_slot_id)
+                slot = lookup(destinations, i, 0, slots, pad_slot_id)
             if slot is not None and not disable_state_update:
                 cache.store(h, source, slot)
     return out

@@ -1,11 +1,10 @@
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpkiln import _C
-from warpkiln._check import back_ends, bounds, mamba_bounds
+from warpkiln._check import back_ends, bounds, mamba_bounds, mamba_draws
 from warpkiln._check.description import Call, Description, Verifier, by_position
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
 
@@ -19,7 +18,7 @@ def _sizes(draw: Draw, per_channel: bool) -> tuple[int, int, int, int]:
     groups = 1 if one_head else draw.option("groups", [2, 1, 1, 3, 8])
     heads = 1 if one_head else groups * draw.size("heads", 6, least=1)
     dim = draw.size("dim", 2000 if heads == 1 else 160, 1 if odd else draw.choice([4, 16]))
-    common = [16, 16, 8, 64] if per_channel else [128, 128, 32, 64, 256, 40]
+    common = [16, 16, 8, 64] if per_channel else [128, 128, 32, 64, 256, 40, 100, 516]
     return heads, dim, draw.size("dstate", 300) if odd else draw.option("columns", common), groups
 
 
@@ -32,13 +31,7 @@ def _paging(draw: Draw, batch: int, tokens: int, exotic: bool) -> tuple[int, Cal
         shapes["state_batch_indices"] = (batch, columns) if columns > 1 else (batch,)
     if by_token or draw.flag("moves", 0.25):
         shapes["dst_state_batch_indices"] = (batch, tokens) if by_token else (batch,)
-    first = 0 if "state_batch_indices" in shapes else batch
-    slots = first + sum(map(math.prod, shapes.values())) + draw.option("spare_slots", [2, 1, 0])
-    free = draw.contents.sample(range(first, slots), slots - first)
-    call: Call = {
-        name: draw.indices([free.pop() for _ in range(math.prod(shape))], slots, shape)
-        for name, shape in shapes.items()
-    }
+    slots, call = mamba_draws.slot_tables(draw, batch, shapes)
     if columns > 1:
         accepted = draw.contents.choices(range(columns + 1), k=batch)
         call["num_accepted_tokens"] = draw.indices(accepted, columns + 1)
@@ -86,25 +79,9 @@ def _make(draw: Draw) -> Call:
     if state_dtype in HALVES and draw.flag("stochastic", 0.3):
         call["rand_seed"] = torch.tensor([draw.contents.getrandbits(63)], device=draw.device)
 
-    own = dim if per_channel else 1
-    stored = {name: draw.normal(*lead, heads, dim) for name in ("x", "z")}
-    stored |= {name: draw.normal(*lead, groups, dstate) for name in ("B", "C")}
-    stored |= {"dt": draw.normal(*lead, heads, own), "D": draw.normal(heads, own)}
-    stored["dt_bias"] = draw.normal(heads, own) - 2
-    stored["A"] = -0.1 - 2 * draw.uniform(heads, own, dstate if per_channel else 1)
-    call["dt_softplus"] = not draw.flag("no_softplus", 0.15)
-    if not call["dt_softplus"]:  # A step must then be positive already.
-        stored |= {name: stored[name].abs() for name in ("dt", "dt_bias")}
-    mixed = exotic and draw.chance(0.4)
-    for name, tensor in stored.items():
-        tensor = tensor.to(draw.choice(FLOATS) if mixed else tensor.dtype if name == "A" else dtype)
-        if name in ("A", "dt", "D", "dt_bias"):
-            last = (dim, dstate) if name == "A" else (dim,)
-            tensor = tensor.expand(*tensor.shape[: -len(last)], *last)
-        if name not in ("D", "z", "dt_bias") or not draw.flag(f"no_{name}", 0.3):
-            call[name] = tensor
-    out = draw.output(call["x"].shape, draw.option("out_dtype", [torch.float32, dtype, *FLOATS]))
-    return call | {"out": out, "batch_invariant": draw.flag("batch_invariant", 0.1)}
+    sizes, mixed = (heads, dim, dstate, groups), exotic and draw.chance(0.4)
+    call |= mamba_draws.inputs(draw, lead, sizes, per_channel, dtype, mixed)
+    return call | {"batch_invariant": draw.flag("batch_invariant", 0.1)}
 
 
 def _expect(call: Call) -> Verifier:

@@ -1,0 +1,86 @@
+// A validated call as the kernels see it.
+//
+// A CTA keeps some rows of one sequence's state in registers, and walks along the tokens. If that
+// would leave SMs idle, each sequence is cut into `splits` + 1 pieces, and there are two passes:
+//   1. Piece 0 is computed in full. Pieces 1 to splits - 1 only find the state that they would
+//      leave if they started from zeros, which takes about half as long. So piece 0 is half as
+//      long.
+//   2. Pieces 1 to splits each add up the states of those before, and are computed in full.
+#pragma once
+
+#include <string>
+
+#include "kernels/common/fail.h"
+#include "kernels/common/math.h"
+#include "kernels/ssu/operands.h"
+
+namespace warpkiln::selective_scan {
+
+inline constexpr int kMaxDstate = 512;
+inline constexpr int kChunkTokens = 32;  // Pieces start at multiples of it.
+
+struct Operands : ssu::Operands {
+  uint32_t rows;  // Of a slot.
+  float dt_min, dt_max;
+  Strided<1> has_initial_state;
+  Strided<2> chunk_slots;  // (sequence, chunk)
+  uint32_t chunk_columns;
+  Divisor chunk_size;
+
+  // In the workspace, from the first pass to the second.
+  float* piece_states;  // (sequence, split, row, dstate)
+  float* piece_decays;  // (sequence, split, row). Each kernel has its own measure of decay.
+};
+
+struct Schedule {
+  float cost_us;
+  int rows;        // Of a CTA.
+  int splits;      // 1 means one pass.
+  int stages = 0;  // Chunks in the tensor-core kernel's shared memory.
+  int shared_bytes = 0;
+
+  std::string Label() const {
+    return Concat("rows=", rows, ",splits=", splits, ",stages=", stages);
+  }
+};
+
+// How the portable kernel deals a row of the state to threads.
+struct SimtLayout {
+  static constexpr int kThreads = 256, kNarrow = 4, kWide = 16;
+
+  constexpr explicit SimtLayout(int dstate) : columns(dstate <= 32 ? kNarrow : kWide) {
+    while (columns << lane_bits < dstate) ++lane_bits;
+  }
+  constexpr int rows() const { return kThreads >> lane_bits; }
+
+  int columns;        // Of a thread.
+  int lane_bits = 2;  // The logarithm of the threads that share a row.
+};
+
+// One stage of the tensor-core kernel, in bytes. Rows are padded against bank conflicts.
+struct MmaLayout {
+  static constexpr int kWarpRows = 16, kHelperWarps = 4, kMinStages = 3, kMaxStages = 6;
+
+  static constexpr int PaddedDstate(int dstate) {
+    return dstate <= 64 ? 64 : dstate <= 128 ? 128 : 256;
+  }
+  // More warps would not have the registers.
+  static constexpr int MaxRows(int dstate) { return dstate <= 128 ? 128 : 64; }
+
+  constexpr MmaLayout(int dstate, int rows)
+      : projection_row(2 * PaddedDstate(dstate) + 16),
+        c(b + kChunkTokens * projection_row),
+        x(c + kChunkTokens * projection_row),
+        x_row(2 * rows + 16),
+        bytes(x + kChunkTokens * x_row) {}
+
+  // Four floats for each token, then three blocks of 16 x 16 weights, then B, C and x.
+  static constexpr int weights = 4 * 4 * kChunkTokens, b = weights + 3 * 512;
+  int projection_row, c, x, x_row, bytes;
+};
+
+// Each launches one pass, or both.
+void LaunchSimt(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchMma(const Operands& op, const Schedule& schedule, Stream stream);
+
+}  // namespace warpkiln::selective_scan
