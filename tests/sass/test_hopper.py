@@ -72,7 +72,7 @@ def test_fp8_tiles_add_across_register_banks(code):
 
 def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "2mx12HopperKernel" in name}
-    narrow = sum("NarrowKernel" in name for name in code)
+    narrow = sum("NarrowKernel" in name for name in code) // 2  # MXFP4 and NVFP4.
     variants = sum("sm90" in name for name in wk.kernels("mx_gemm")) - narrow
     assert len(found) == 4 * variants > 0  # Each MX format, and NVFP4.
     for name, text in found.items():

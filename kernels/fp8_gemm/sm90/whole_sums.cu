@@ -59,15 +59,14 @@ class WholeSumLoop : public Unassisted {
     __builtin_assume(stages > 0);
     MultiplyAs<__nv_fp8_e4m3, Major::K, Major::K, true>(
         ring_, kStageBytes, stages_ + warp_ / 4 * sm90::kWarpgroupRows * kRowBytes,
-        stages_ + kRows * kRowBytes, stages, sum, release_, meanwhile);
+        stages_ + kRows * kRowBytes, stages, sum_, release_, meanwhile);
 #pragma unroll
     for (int i = 0; i < kCols / 4; ++i) {
       const int first = i / 2 * 4 + i % 2;
       const float b = __shfl_sync(~0u, b_scales[i / 8], i / 2 % 4 * 8 + lane % 4 * 2 + i % 2);
       for (int below : {0, 1}) {
-        float& value = sum[first + 2 * below];
-        value *= a_scales[below] * b;
-        cute::warpgroup_fence_operand(value);  // Or all the factors would be kept for the store.
+        const int at = first + 2 * below;
+        sum[at] = sum_[at] *= a_scales[below] * b;
       }
     }
   }
@@ -81,6 +80,8 @@ class WholeSumLoop : public Unassisted {
   StageRelease release_;
   sm90::TileDescriptor stages_;
   int warp_;
+  // They pass from tile to tile, unread. Otherwise ptxas would scale them into further registers.
+  float sum_[kCols / 2] = {};
 };
 
 static const char* Refusal(const Problem& problem, const DeviceFacts&) {
