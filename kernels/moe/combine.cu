@@ -10,11 +10,12 @@
 namespace warpkiln::moe {
 
 constexpr int kThreads = 128;
-constexpr int kInFlight = 8;  // Rows that a thread loads at once.
+constexpr int kInFlight = 10;  // Rows that a thread loads at once.
 
 template <class T, bool kVectors>
 struct CombineParams {
   const int *tokens, *rows;
+  bool is_known_early;
   int topk, hidden;
   RowAccess<T, kVectors> from, out, acc;
   bool has_acc, acc_is_like_out;
@@ -35,11 +36,11 @@ struct CombineParams {
 
 // The grid's x goes along a row, and its y through the tokens.
 template <class T, bool kVectors>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     Combine(const __grid_constant__ CombineParams<T, kVectors> p) {
   const uint32_t col = (blockIdx.x * kThreads + threadIdx.x) * kRun;
   TouchParameters(p);
-  AwaitPreviousKernel();
+  if (!p.is_known_early) AwaitPreviousKernel();
   if (col >= p.hidden) return;
   const uint32_t end = p.tokens[1];
   for (uint32_t token = p.tokens[0] + blockIdx.y; token < end; token += gridDim.y) {
@@ -54,11 +55,12 @@ __global__ void __launch_bounds__(kThreads)
       for (int j = 0; j < kInFlight; ++j) rows[j] = first + j < p.topk ? p.rows[pair + j] : -1;
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
-        runs[j] = rows[j] < 0 ? Run<T>{} : p.from.Load(rows[j], col);
+        weights[j] = rows[j] < 0 ? 0 : p.choices.FetchWeight(pair + j);
       }
+      if (p.is_known_early) AwaitPreviousKernel();
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
-        weights[j] = rows[j] < 0 ? 0 : p.choices.FetchWeight(pair + j);
+        runs[j] = rows[j] < 0 ? Run<T>{} : p.from.Load(rows[j], col);
       }
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
@@ -88,10 +90,18 @@ void LaunchCombine(const Layer& layer, const Sorting& sorting, const TensorView&
   NoteKernel("moe", "combine");
   Specialize(args.out.dtype, vectors, [&]<class T, class V>(T, V) {
     using Access = RowAccess<T, V::value>;
-    const CombineParams<T, V::value> p{sorting.tokens, sorting.rows,         problem.topk,
-                                       problem.hidden, Access(from),         Access(args.out),
-                                       Access(acc),    args.acc.has_value(), alike,
-                                       Rows(acc),      Choices(args)};
+    const CombineParams<T, V::value> p{sorting.tokens,
+                                       sorting.rows,
+                                       sorting.is_known_early,
+                                       problem.topk,
+                                       problem.hidden,
+                                       Access(from),
+                                       Access(args.out),
+                                       Access(acc),
+                                       args.acc.has_value(),
+                                       alike,
+                                       Rows(acc),
+                                       Choices(args)};
     Launch<Combine<T, V::value>>({.grid = grid, .threads = kThreads, .bridges = true}, p, stream);
   });
 }

@@ -21,7 +21,8 @@ struct Problem {
   bool scales_run_along_k;   // Both are given, and a row's are contiguous. NVFP4's are whole words.
   bool up_has_row_scales, has_up_bias;
   bool batch_invariant;
-  bool unused[3] = {};  // The cache of plans compares bytes, so none is padding.
+  bool scales_are_float32;
+  bool unused[2] = {};  // The cache of plans compares bytes, so none is padding.
 
   constexpr int pairs() const { return tokens * topk; }
   constexpr int up_rows() const { return matmul::IsGated(activation) ? 2 * inner : inner; }
@@ -37,8 +38,8 @@ inline constexpr float kSortedCost = 2;
 // Only the streaming variant has settings.
 struct Schedule {
   float cost_us = 0;
-  int up_parts = 1, down_parts = 1;  // The warps that share out the K of a slab.
-  bool admits_early = false;         // The down kernel starts with the up kernel.
+  int up_parts = 1, down_parts = 1;        // The warps that share out the K of a slab.
+  int up_prefetch = 0, down_prefetch = 0;  // Steps of each warp that L2 is asked for in advance.
 
   std::string Label() const;
 };

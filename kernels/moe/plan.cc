@@ -27,7 +27,7 @@ Activation ActivationOf(MoeActivation activation) {
 }  // namespace
 
 std::string Schedule::Label() const {
-  return Concat("up", up_parts, ",down", down_parts, admits_early ? ",early" : "");
+  return Concat("up", up_parts, ",down", down_parts, ",ahead", up_prefetch, "+", down_prefetch);
 }
 
 std::span<const Variant> Variants() {
@@ -54,6 +54,9 @@ Problem Describe(const MoeArgs& args) {
     if (format.is_nvfp4()) return HasScaleRuns(*scale, 4);
     return scale && (scale->strides[-1] == 1 || scale->shape[-1] == 1);
   };
+  const auto is_float32 = [](const std::optional<TensorView>& scale) {
+    return scale && scale->dtype == DType::kFloat32;
+  };
   const int experts = args.w_up.shape[0];
   return {
       .tokens = int(RowCount(args.x)),
@@ -71,6 +74,7 @@ Problem Describe(const MoeArgs& args) {
       .up_has_row_scales = args.w_up_scale && args.w_up_scale->shape[-2] == args.w_up.shape[-2],
       .has_up_bias = args.up_bias.has_value(),
       .batch_invariant = args.batch_invariant,
+      .scales_are_float32 = is_float32(args.w_up_scale) && is_float32(args.w_down_scale),
   };
 }
 

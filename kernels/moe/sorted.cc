@@ -48,10 +48,6 @@ struct Product {
   }
 };
 
-int* TakeInts(Arena& arena, int64_t count) {
-  return static_cast<int*>(arena.Take(count * sizeof(int)));
-}
-
 Sorting PlanSorting(const Layer& layer, Arena& arena) {
   // A block counts twice this many pairs in about the time that a further launch takes.
   constexpr int kSectionPairs = 2048;

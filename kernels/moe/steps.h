@@ -25,7 +25,13 @@ struct Sorting {
   int* offsets;  // (E,): each expert's end row.
   int* rows;     // Each pair's row, or -1 if it is skipped.
   int* tokens;   // The pass's first token and its end.
+  // These two are written before the kernel ahead of the weighted sum lets that start.
+  bool is_known_early = false;
 };
+
+inline int* TakeInts(Arena& arena, int64_t count) {
+  return static_cast<int*>(arena.Take(count * sizeof(int)));
+}
 
 // What the up product multiplies: 16-bit values, or e4m3 ones with their scales.
 struct Activations {

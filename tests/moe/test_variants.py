@@ -107,13 +107,13 @@ def model_call(name, tokens):
 
 @pytest.mark.parametrize("name", ["Qwen3-30B-A3B", "gpt-oss-20b"])
 @pytest.mark.parametrize("tokens", [1, 16])
-def test_decoding_takes_two_launches_on_hopper(name, tokens):
+def test_decoding_takes_three_launches_on_hopper(name, tokens):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs an sm_90 GPU")
     call = model_call(name, tokens)
     with record_kernels() as launches:
         wk.moe(**call)
-    assert launches.total() == 2
+    assert launches.total() == 3
 
 
 def workspace_bytes(call):

@@ -76,21 +76,25 @@ float CostUs(Shape shape, const Workload& work, const DeviceFacts& device, Tilin
   const float stage_bytes = tiling.rows * encoding.weight_bytes() + tokens * encoding.token_bytes();
 
   // The time of that many blocks side by side on an SM. Lone warps that finish early leave it to
-  // the others, unless they gather, and so wait for memory and not for the SM.
-  const float turns = shape.streams() && !work.gathers ? float(Steps(work)) / tiling.teams
-                                                       : CeilDiv(Steps(work), tiling.teams);
+  // the others, but a single wave that gathers waits for memory and not for the SM.
+  const bool drifts = work.gathers && per_sm > 2;
+  const float turns = shape.streams() && (!work.gathers || drifts)
+                          ? float(Steps(work)) / tiling.teams
+                          : CeilDiv(Steps(work), tiling.teams);
   const auto wave_us = [&](int blocks) {
     const float teams = blocks * tiling.teams, warps = teams * shape.warps();
     const float alone = (600 + tensor + 1.22f * other) / kCyclesPerUs + gathers / shape.warps();
     const float busy = warps / 4 * (0.86f * tensor + 0.96f * other) / kCyclesPerUs;
     const float turn = Overlapped({alone, busy, teams * stage_bytes / FillBytesPerUs(device)});
-    return blocks ? turns * turn + 0.375f + 0.118f * warps + 2e-4f * tokens * tiling.rows : 0;
+    const float ends = drifts ? 0 : 0.375f + 0.118f * warps + 2e-4f * tokens * tiling.rows;
+    return blocks ? turns * turn + ends : 0;
   };
   // Unless the next kernel fits beside this one, its blocks crowd onto the SMs that free up first.
   const bool next_fits = room >= 2 * per_sm;
   const int blocks = next_fits ? per_sm : std::max(per_sm, room);
-  // Such blocks also drift apart, so the GPU is thinly filled for the last one's whole time.
-  const float tail_us = work.gathers && per_sm > 2 ? 1.5f * wave_us(std::min(room, per_sm)) : 0;
+  // Many such waves drift apart. Their ends are then hidden, but the last leaves the GPU half
+  // empty.
+  const float tail_us = drifts ? 2 + 1.5f * wave_us(std::min(room, per_sm)) : 0;
   const float compute_us = blocks / room * wave_us(room) + wave_us(blocks % room) + tail_us;
   const float memory_us = DramUs(matrices * work.n * work.k * encoding.weight_bits / 8, device);
   return (next_fits ? 1 : 1.3f) + Overlapped({compute_us, 0.79f * memory_us}, 1.5);

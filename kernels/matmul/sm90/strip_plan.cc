@@ -51,10 +51,12 @@ std::vector<Schedule> StripSchedules(const Problem& problem, const DeviceFacts& 
       }
     }
   }
-  const int rows = std::min(RoundUp(problem.n, least_multiple), 128);
-  if (const int parts =
-          PartsOfLongK(problem, token_tiles * CeilDiv(problem.n, rows), steps, device)) {
-    for (const int share : {1, 2}) add(rows, 2, parts, share);
+  for (const int most_rows : {128, std::max(least_multiple, 32)}) {
+    const int rows = std::min(RoundUp(problem.n, least_multiple), most_rows);
+    const int parts = PartsOfLongK(problem, token_tiles * CeilDiv(problem.n, rows), steps, device);
+    for (const int share : {1, 2, 3, 4}) {
+      if (parts) add(rows, 2, parts, share);
+    }
   }
   if (schedules.empty()) add(64, 1, 1, 1);  // Deep stages of the tallest strips do not fit.
   return schedules;

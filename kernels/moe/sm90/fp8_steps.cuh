@@ -1,5 +1,4 @@
-// Multiplies steps of FP8 weights. The warp quantises its tokens on the way, two at a time, so no
-// kernel has to do that first.
+// Multiplies steps of FP8 weights. A block quantises its own inputs, so no kernel has to do that.
 #pragma once
 
 #include "kernels/device/sm80/mma.cuh"
@@ -11,32 +10,42 @@ namespace warpkiln::moe {
 
 class Fp8Steps {
  public:
-  struct Shared {
-    alignas(16) char codes[kGroupColumns * kFp8BlockSize];
-    float scales[kGroupColumns];
-  };
-  static constexpr int kSharedBytes = sizeof(Shared);
+  static constexpr int kStepValues = kStepBytes, kScaleBytes = sizeof(float);
   static constexpr bool kHasGlobalScales = false;
-  static constexpr int ColumnsOfPair(const StreamProduct&) { return 1; }
 
-  __device__ Fp8Steps(const StreamProduct& p, const Cursor& first, char* shared)
-      : p_(p), shared_(*reinterpret_cast<Shared*>(shared)) {
-    Fetch(first);
+  // The whole warp calls it.
+  static __device__ __forceinline__ void Stage(const StreamLayout& layout, const InputRun& run) {
+    constexpr int kValues = 16, kLanes = kFp8BlockSize / kValues;
+    const auto values = run.is_float16
+                            ? Convert<float>(BitCast<Vector<__half, kValues>>(run.values))
+                            : Convert<float>(BitCast<Vector<__nv_bfloat16, kValues>>(run.values));
+    const Fp8Scale scale(MaxOverLanes<kLanes>(AbsMax(values)));
+    if (!run.exists) return;
+    *reinterpret_cast<Packet*>(run.group + run.member * layout.pitch + run.k) =
+        BitCast<Packet>(scale.Quantize(values));
+    float* scales = reinterpret_cast<float*>(run.group + layout.scales);
+    if (run.k % kStepValues == 0)
+      scales[run.k / kStepValues * kGroupColumns + run.member] = scale.value();
   }
 
-  // Adds the step that was fetched to `sum`, and fetches the tokens of `next`.
-  __device__ __forceinline__ void Multiply(SlabRing& ring, const Cursor& next, float (&sum)[4]) {
-    const int lane = sm90::LaneIndex();
-    Quantize();
-    Fetch(next);
+  // As a slab starts. `column` is this thread's, among the inputs of `group`.
+  __device__ Fp8Steps(const StreamLayout& layout, const char* group, int column, int first_step,
+                      const StreamWeights&, int /*expert*/, int /*row*/)
+      : codes_(group + column * layout.pitch + first_step * kStepValues +
+               sm90::LaneIndex() % 4 * 16),
+        scales_(reinterpret_cast<const float2*>(group + layout.scales) +
+                first_step * kGroupColumns / 2 + sm90::LaneIndex() % 4) {}
+
+  __device__ __forceinline__ void Multiply(SlabRing<kScaleBytes>& ring, float (&sum)[4]) {
     const StepWeights weights = ring.Take();
     Packet tokens[2];
     float b_scale[2];
     for (int i : {0, 1}) {
-      tokens[i] = *reinterpret_cast<const Packet*>(Codes(lane / 4, lane % 4 * 16 + 64 * i));
-      b_scale[i] = LoadFloat(weights.scales[i], p_.b_scale.first.dtype, 0);
+      tokens[i] = *reinterpret_cast<const Packet*>(codes_ + 64 * i);
+      b_scale[i] = *reinterpret_cast<const float*>(weights.scales + 8 * i * kScaleSlotBytes);
     }
-    const float2 a_scale = reinterpret_cast<const float2*>(shared_.scales)[lane % 4];
+    const float2 a_scale = *scales_;
+    codes_ += kStepValues, scales_ += kGroupColumns / 2;
     ring.Refill();
 
     float products[2][4] = {};
@@ -56,45 +65,8 @@ class Fp8Steps {
   }
 
  private:
-  __device__ char* Codes(int token, int col) const {
-    return shared_.codes + token * kFp8BlockSize + (col ^ token % 2 * 64);
-  }
-
-  // Half a warp for each token.
-  __device__ __forceinline__ void Fetch(const Cursor& at) {
-    if (at.done()) return;
-    const PairGroup& group = at.group();
-    const int lane = sm90::LaneIndex(), k = at.step() * kFp8BlockSize + lane % 16 * kRun;
-    count_ = sm90::Uniform(group.count);
-#pragma unroll
-    for (int i = 0; i < kGroupColumns; i += 2) {
-      if (i >= count_) break;
-      const int input = group.inputs[min(i + lane / 16, count_ - 1)];
-      const uint16_t* from = static_cast<const uint16_t*>(p_.a.data) + input * p_.a.row_stride + k;
-      raw_[i / 2] = k < p_.k ? *reinterpret_cast<const Packet*>(from) : Packet{};
-    }
-  }
-
-  __device__ __forceinline__ void Quantize() const {
-    const int lane = sm90::LaneIndex();
-#pragma unroll
-    for (int i = 0; i < kGroupColumns; i += 2) {
-      if (i >= count_) break;
-      const Packet& raw = raw_[i / 2];
-      const Run<float> values = p_.a_is_float16 ? Convert<float>(BitCast<Run<__half>>(raw))
-                                                : Convert<float>(BitCast<Run<__nv_bfloat16>>(raw));
-      const Fp8Scale scale(MaxOverLanes<16>(AbsMax(values)));
-      const int token = i + lane / 16;
-      *reinterpret_cast<uint2*>(Codes(token, lane % 16 * kRun)) =
-          BitCast<uint2>(scale.Quantize(values));
-      if (lane % 16 == 0) shared_.scales[token] = scale.value();
-    }
-  }
-
-  const StreamProduct& p_;
-  Shared& shared_;
-  int count_;
-  Packet raw_[kGroupColumns / 2];
+  const char* codes_;
+  const float2* scales_;
 };
 
 }  // namespace warpkiln::moe

@@ -1,5 +1,5 @@
-// Multiplies steps of Microscaling weights. A sum does not care about the order of K, so a thread
-// takes neighbouring weights with their one scale, and loads the same values of its token itself.
+// Multiplies steps of MX or NVFP4 weights. A sum does not care about the order of K, so a thread
+// takes neighbouring weights with their scale, and the inputs are staged in the order that suits.
 #pragma once
 
 #include "kernels/device/sm80/mma.cuh"
@@ -11,98 +11,100 @@ namespace warpkiln::moe {
 template <MxFormat kFormat>
 class MxSteps {
  public:
-  static constexpr int kSharedBytes = 0;
+  static constexpr int kStepValues = kStepBytes * ValuesPerByte(kFormat);
+  static constexpr int kScaleBytes = kStepValues / BlockSizeOf(kFormat);
   static constexpr bool kHasGlobalScales = kFormat == MxFormat::kNvfp4;
-  // The weights need bfloat16's range, so a float16 token is the sum of two bfloat16 columns.
-  static constexpr int ColumnsOfPair(const StreamProduct& p) { return p.a_is_float16 ? 2 : 1; }
 
-  __device__ MxSteps(const StreamProduct& p, const Cursor& first, char*) : p_(p) {
-    Seek(first);
+  static __device__ __forceinline__ void Stage(const StreamLayout& layout, const InputRun& run) {
+    if (!run.exists) return;
+    // The packets that a quad loads together are neighbours.
+    const int packet = run.k / 8, in_half = packet % (4 * kPackets);
+    const int place = packet - in_half + in_half % kPackets * 4 + in_half / kPackets;
+    char* to = run.group + (run.member << run.is_float16) * layout.pitch + place * sizeof(Packet);
 #pragma unroll
-    for (int i = 0; i < kPackets; ++i) Fetch(0, i);
+    for (int i = 0; i < 2; ++i, to += 4 * sizeof(Packet)) {
+      Packet leading = run.values.values[i], rest;
+      if (run.is_float16) {
+#pragma unroll
+        for (int j = 0; j < 4; ++j) Split(leading.values[j], rest.values[j]);
+        *reinterpret_cast<Packet*>(to + layout.pitch) = rest;
+      }
+      *reinterpret_cast<Packet*>(to) = leading;
+    }
   }
 
-  // Adds the step that was fetched to `sum`, and fetches the first tokens of `next`.
-  __device__ __forceinline__ void Multiply(SlabRing& ring, const Cursor& next, float (&sum)[4]) {
+  // As a slab starts. `column` and `row` are this thread's.
+  __device__ MxSteps(const StreamLayout& layout, const char* group, int column, int first_step,
+                     const StreamWeights& weights, int expert, int row)
+      : tokens_(reinterpret_cast<const Packet*>(group + column * layout.pitch) +
+                first_step * 8 * kPackets + sm90::LaneIndex() % 4) {
+    for (int below : {0, 1}) {
+      scale_offsets_[below] =
+          reinterpret_cast<uintptr_t>(weights.Scales(expert, row + 8 * below)) % 4 +
+          sm90::LaneIndex() % 4 * kPieceValues / kMxBlockSize * sizeof(Codes);
+    }
+  }
+
+  __device__ __forceinline__ void Multiply(SlabRing<kScaleBytes>& ring, float (&sum)[4]) {
     const StepWeights weights = ring.Take();
     uint32_t codes[2];
     for (int half : {0, 1}) {
-      const int block = (sm90::LaneIndex() % 4 + 4 * half) * kPieceValues / kMxBlockSize;
-      const auto of = [&](int row) {
-        return reinterpret_cast<const ScaleCodes<kFormat>*>(weights.scales[row])[block];
+      const auto of = [&](int below) -> uint32_t {
+        return *reinterpret_cast<const Codes*>(weights.scales + scale_offsets_[below] +
+                                               8 * below * kScaleSlotBytes +
+                                               half * kScaleBytes / 2);
       };
-      codes[half] = of(0) | uint32_t{of(1)} << 16;
+      codes[half] = of(0) | of(1) << 16;
     }
     ring.Refill();
-    const bool folds = kFormat == MxFormat::kE2M1 && matmul::mx::CanFold(codes[0] | codes[1]);
-    if ((folds || kFormat == MxFormat::kNvfp4) && !p_.a_is_float16) {
-      MultiplyHalves<true>(weights, codes, next, sum);
+    if (kFormat == MxFormat::kE2M1 &&
+        __builtin_expect(matmul::mx::CanFold(codes[0] | codes[1]), true)) {
+      MultiplyHalves<true>(weights, codes, sum);
     } else {
-      MultiplyHalves<false>(weights, codes, next, sum);
+      MultiplyHalves<false>(weights, codes, sum);
     }
+    tokens_ += 8 * kPackets;
   }
 
  private:
-  static constexpr int kPieceValues = 16 * ValuesPerByte(kFormat);
+  using Codes = ScaleCodes<kFormat>;
+  static constexpr int kPieceValues = kStepValues / 8;
   static constexpr int kPackets = kPieceValues / 8;  // Of a token, for a piece of weights.
 
-  __device__ void Seek(const Cursor& at) {
-    left_ = 0;
-    if (at.done()) return;
-    const PairGroup& group = at.group();
-    const int lane = sm90::LaneIndex(), member = lane / 4 >> p_.a_is_float16;
-    const int k = (at.step() * 8 + lane % 4) * kPieceValues;
-    left_ = member < group.count ? p_.k - k : 0;
-    from_ = static_cast<const uint16_t*>(p_.a.data) + group.inputs[member] * p_.a.row_stride + k;
-  }
-
-  __device__ void Fetch(int half, int i) {
-    const int k = 4 * half * kPieceValues;
-    tokens_[i] = k < left_ ? reinterpret_cast<const Packet*>(from_ + k)[i] : Packet{};
-  }
-
-  // The leading bits of two float16s for an even column, and the rest for an odd one.
-  static __device__ uint32_t Split(uint32_t pair) {
+  // Two float16s become their leading bits and the rest.
+  static __device__ void Split(uint32_t& pair, uint32_t& rest) {
     const float2 values = __half22float2(BitCast<__half2>(pair));
-    const auto own = [](float value) {
-      const float leading = float(__float2bfloat16_rz(value));
-      return sm90::LaneIndex() / 4 % 2 == 0 ? leading : isfinite(value) ? value - leading : 0;
-    };
-    return PackPair<__nv_bfloat16>(own(values.x), own(values.y));
+    const float2 leading{float(__float2bfloat16_rz(values.x)),
+                         float(__float2bfloat16_rz(values.y))};
+    pair = PackPair<__nv_bfloat16>(leading.x, leading.y);
+    rest = PackPair<__nv_bfloat16>(isfinite(values.x) ? values.x - leading.x : 0,
+                                   isfinite(values.y) ? values.y - leading.y : 0);
   }
 
-  // Each packet of tokens is loaded as soon as the one before it has left its registers.
+  // Two sums, so that each product need not wait for the one before.
   template <bool kFolded>
   __device__ __forceinline__ void MultiplyHalves(const StepWeights& weights,
-                                                 const uint32_t (&codes)[2], const Cursor& next,
-                                                 float (&sum)[4]) {
+                                                 const uint32_t (&codes)[2],
+                                                 float (&sum)[4]) const {
     using namespace matmul::mx;
+    float other[4] = {};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (half == 1) Seek(next);
-#pragma unroll
-      for (int i = 0; i < kPackets; ++i) {
-        sm90::Fragment fragments[2];
-        const uint32_t factors = FactorsOf<kFormat, kFolded>(codes[half], i / 2);
-        DecodeEight<kFormat, kFolded>(weights.pieces[half][0].values + i * 4 / kPackets,
-                                      weights.pieces[half][1].values + i * 4 / kPackets, factors,
-                                      fragments);
-        uint32_t (&b)[4] = tokens_[i].values;
-        if (!kFolded && p_.a_is_float16) {
-#pragma unroll
-          for (uint32_t& pair : b) pair = Split(pair);
-        }
-        sm80::Mma<DType::kBFloat16>(sum, fragments[0], b[0], b[1]);
-        sm80::Mma<DType::kBFloat16>(sum, fragments[1], b[2], b[3]);
-        Fetch(1 - half, i);
-      }
+    for (int at = 0; at < 2 * kPackets; ++at) {
+      const int half = at / kPackets, i = at % kPackets;
+      const Packet b = tokens_[4 * at];
+      sm90::Fragment fragments[2];
+      DecodeEight<kFormat, kFolded>(weights.pieces[half][0].values + i * 4 / kPackets,
+                                    weights.pieces[half][1].values + i * 4 / kPackets,
+                                    FactorsOf<kFormat, kFolded>(codes[half], i / 2), fragments);
+      sm80::Mma<DType::kBFloat16>(sum, fragments[0], b.values[0], b.values[1]);
+      sm80::Mma<DType::kBFloat16>(other, fragments[1], b.values[2], b.values[3]);
     }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sum[i] += other[i];
   }
 
-  const StreamProduct& p_;
-  const uint16_t* from_;
-  int left_;  // The values of this thread's token from there on.
-  Packet tokens_[kPackets];
+  const Packet* tokens_;
+  int scale_offsets_[2];  // In the two rows' slots.
 };
 
 }  // namespace warpkiln::moe

@@ -7,18 +7,10 @@
 
 namespace warpkiln::moe {
 
-// Pairs that one mma.sync multiplies by the same expert.
-struct PairGroup {
-  int expert, count;
-  uint16_t pairs[kGroupColumns];
-  uint16_t inputs[kGroupColumns];  // Their rows of the product's activations.
-};
-
 // A thread for each pair, whose expert is given. The whole block calls it, and gets the number of
 // groups. They come in the order of their first pairs, and so alike in every block.
-template <class InputOf>
-__device__ __forceinline__ int GroupPairs(int expert, int pairs, int most, InputOf input_of,
-                                          int* experts, PairGroup* groups) {
+__device__ __forceinline__ int GroupPairs(int expert, int pairs, int most, int* experts,
+                                          PairGroup* groups) {
   __shared__ int leaders_of_warp[kStreamWarps];
   const int own = threadIdx.x, warp = own / 32;
   if (own < pairs) experts[own] = expert;
@@ -44,7 +36,7 @@ __device__ __forceinline__ int GroupPairs(int expert, int pairs, int most, Input
 #pragma unroll 4
     for (int pair = own; pair < pairs; ++pair) {
       if (experts[pair] != expert || count == most) continue;
-      group.pairs[count] = pair, group.inputs[count++] = input_of(pair);
+      group.pairs[count++] = pair;
     }
     group.expert = expert, group.count = count;
   }

@@ -38,7 +38,10 @@ const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (problem.batch_invariant) return "its order of summation depends on the number of tokens";
   if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
   if (problem.hidden % 16 || problem.inner % 16) return "hidden and inner must be multiples of 16";
-  if (int64_t{problem.pairs()} * problem.up_rows() > INT32_MAX) return "inner is too large";
+  if (int64_t{problem.pairs()} * std::max(problem.up_rows(), problem.hidden) > INT32_MAX)
+    return "the experts are too large";
+  if (GroupPairsOf(problem, device) == 0) return "a token does not fit in shared memory";
+  if (problem.format.is_fp8() && !problem.scales_are_float32) return "FP8 scales must be float32";
   if (problem.format.is_mx() && (problem.hidden | problem.inner) % kMxBlockSize) {
     return "hidden and inner must be multiples of 32";
   }
@@ -51,8 +54,7 @@ const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
 std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts& device) {
   const double groups = LikelyExperts(problem);
   const double up_slabs = groups * CeilDiv(problem.up_rows(), kSlabRows) / device.sm_count;
-  const double down_slabs =
-      groups * CeilDiv(CeilDiv(problem.hidden, DownBlocks(problem, device)), kSlabRows);
+  const double down_slabs = groups * (problem.hidden / kSlabRows) / device.sm_count;
   const int up_steps = StepsOf(problem, problem.hidden),
             down_steps = StepsOf(problem, problem.inner);
   // An expert's weights are read again for each eight of its tokens.
@@ -64,8 +66,13 @@ std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts&
       const double steps =
           WarpSteps(up_slabs, up_steps, up) + WarpSteps(down_slabs, down_steps, down);
       const float cost = (is_sparse ? 0 : kSortedCost) + steps / (steps + 100);
-      schedules.push_back({cost, up, down});
-      schedules.push_back({cost + 0.01f, up, down, true});
+      schedules.push_back({cost, up, down, 4, 4});
+      for (const int first : {0, 4, 8}) {
+        for (const int second : {-4, 0, 4, 8}) {
+          if (first != 4 || second != 4)
+            schedules.push_back({cost + 0.5f, up, down, first, second});
+        }
+      }
     }
   }
   return schedules;

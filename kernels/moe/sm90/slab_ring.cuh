@@ -1,4 +1,6 @@
 // One warp's walk through its slabs of weights, and the copies that run ahead of it.
+//
+// A step is only 2 KB, so whatever can be worked out once for a slab is kept out of it.
 #pragma once
 
 #include "kernels/device/grid.cuh"
@@ -9,176 +11,171 @@
 
 namespace warpkiln::moe {
 
-// One of the layer's two products.
-struct StreamProduct {
-  Divisor slabs;  // That a block may have of each group.
-  int parts, steps;
-  int k, row_bytes;
-  int scale_shift;                   // From a row of weights to its row of scales.
-  int scale_bytes, row_scale_bytes;  // For a step, and for the whole of K.
-  int64_t scale_step;                // In bytes.
-  bool a_is_float16;
-  Matrix a;
-  MatrixStack b, b_scale;
-  matmul::GlobalScales global_scales;
-  matmul::Epilogue epilogue;
+// The weights of one of the layer's products. Strides are in bytes.
+struct StreamWeights {
+  Divisor slabs;  // Of an expert.
+  Divisor parts;
+  int teams, steps, row_bytes;
+  matmul::RowOrder order;
+  const char* data;
+  int64_t expert_stride, row_stride;
+  int64_t four_rows, eight_rows;  // Of a slab.
+
+  int scale_shift;  // From a row of weights to its row of scales.
+  int row_scale_bytes;
+  const char* scales;
+  int64_t scale_expert_stride, scale_row_stride, scale_step;
+
+  __device__ const char* Row(int expert, int row) const {
+    return data + expert * expert_stride + order[row] * row_stride;
+  }
+  __device__ const char* Scales(int expert, int row) const {
+    return scales + expert * scale_expert_stride + (order[row] >> scale_shift) * scale_row_stride;
+  }
 };
 
-// What a block multiplies: slabs `first` to `end`, counted through all groups.
-struct Share {
-  const PairGroup* groups;
-  int first, end;
-  int first_row, end_row;  // Of a group's slabs, in the epilogue's order.
-};
-
-// The warps of a team take the steps of a slab in turn, and the teams take the slabs in turn.
-class Cursor {
- public:
-  __device__ Cursor(const StreamProduct& p, const Share& share, int team, int part)
-      : p_(p),
-        share_(share),
-        part_(part),
-        teams_(kStreamWarps / p.parts),
-        slab_(share.first + team),
-        step_(part) {}
-
-  __device__ bool done() const { return slab_ >= share_.end; }
-  __device__ int step() const { return step_; }
-  __device__ bool starts_slab() const { return step_ == part_; }
-  __device__ const PairGroup& group() const {
-    return share_.groups[p_.slabs.Divide(slab_).quotient];
-  }
-  __device__ int row() const {
-    return share_.first_row + kSlabRows * p_.slabs.Divide(slab_).remainder;
-  }
-  __device__ int rows() const { return share_.end_row - row(); }
-
-  __device__ void Advance() {
-    if ((step_ += p_.parts) >= p_.steps) step_ = part_, slab_ += teams_;
+// Blocks share out the slabs of all groups evenly. A block's teams take its slabs in turn, and the
+// warps of a team each take a part of K.
+struct Walk {
+  __device__ Walk(const StreamWeights& weights, int groups, const Divisor& blocks) {
+    const auto [each, rest] = blocks.Divide(groups * weights.slabs.value());
+    const auto [own_team, own_part] = weights.parts.Divide(sm90::WarpIndex());
+    first = each * blockIdx.x + min(uint32_t(rest), blockIdx.x);
+    end = first + each + (blockIdx.x < rest);
+    team = own_team, part = own_part;
+    first_step = weights.parts.Divide(part * weights.steps).quotient;
+    steps = weights.parts.Divide((part + 1) * weights.steps).quotient - first_step;
   }
 
- private:
-  const StreamProduct& p_;
-  const Share& share_;
-  int part_, teams_;
-  int slab_, step_;
+  // Asks L2 for this warp's first `count` steps.
+  __device__ void Prefetch(const StreamWeights& weights, const PairGroup* groups, int count) const {
+    const int lane = sm90::LaneIndex(), start = first_step * kStepBytes;
+#pragma unroll 1
+    for (int slab = first + team; slab < end && count > 0; slab += weights.teams, count -= steps) {
+      const auto [group, index] = weights.slabs.Divide(slab);
+      if (lane < kSlabRows) {
+        PrefetchBytes(weights.Row(groups[group].expert, index * kSlabRows + lane) + start,
+                      min(min(count, steps) * kStepBytes, weights.row_bytes - start));
+      }
+      __syncwarp();
+    }
+  }
+
+  int first, end;  // The block's slabs.
+  int team, part;
+  int first_step, steps;
 };
 
 // What a thread multiplies of a step: pieces l % 4 and l % 4 + 4 of rows l / 4 and l / 4 + 8.
 struct StepWeights {
-  Packet pieces[2][2];    // By half, then by row.
-  const char* scales[2];  // In shared memory, until the ring is filled again.
+  Packet pieces[2][2];  // By half, then by row.
+  const char* scales;   // The first row's slot, until the ring is filled again.
 };
 
-// The ring belongs to one warp, so it needs no barrier.
+// The ring belongs to one warp, so it needs no barrier. A step has kScaleBytes for each row.
+template <int kScaleBytes>
 class SlabRing {
  public:
-  static constexpr int kStages = 3;
-  static constexpr int kWeightBytes = kSlabRows * kStepBytes, kScaleRowBytes = 16;
-  static constexpr int kStageBytes = kWeightBytes + kSlabRows * kScaleRowBytes;
-  static constexpr int kBytes = kStages * kStageBytes;
+  __device__ SlabRing(const StreamWeights& weights, const Walk& walk, const PairGroup* groups)
+      : w_(weights),
+        walk_(walk),
+        groups_(groups),
+        first_(sm90::WarpIndex() * kRingStages * kStageBytes),
+        stage_(first_),
+        slab_(walk.first + walk.team) {}
 
-  // Fills every stage.
-  __device__ SlabRing(const StreamProduct& p, Cursor cursor, char* shared, bool admits)
-      : p_(p), ahead_(cursor), shared_(shared), admits_(admits) {
-#pragma unroll 1
-    for (int i = 0; i < kStages; ++i) Refill();
-  }
+  // Whether the last copy has started.
+  __device__ bool is_drained() const { return left_ == 0 && slab_ >= walk_.end; }
 
-  __device__ StepWeights Take() const {
+  __device__ __forceinline__ StepWeights Take() const {
     const int lane = sm90::LaneIndex();
-    const char* stage = shared_ + stage_;
-    sm80::AwaitCopies<kStages - 1>();
+    const char* stage = DynamicShared<char>() + stage_;
+    sm80::AwaitCopies<kRingStages - 1>();
     __syncwarp();
     StepWeights weights;
 #pragma unroll
-    for (int below = 0; below < 2; ++below) {
-      const int row = lane / 4 + 8 * below;
-      for (int half : {0, 1}) {
-        weights.pieces[half][below] =
-            *reinterpret_cast<const Packet*>(stage + Offset(row, lane % 4 + 4 * half));
-      }
-      weights.scales[below] =
-          stage + kWeightBytes + row * kScaleRowBytes + (skews_ >> 2 * below & 3);
+    for (int i = 0; i < 4; ++i) {
+      weights.pieces[i / 2][i % 2] = *reinterpret_cast<const Packet*>(
+          stage + Offset(lane / 4, lane % 4 + i / 2 * 4) + i % 2 * 8 * kStepBytes);
     }
+    weights.scales = stage + kWeightBytes + lane / 4 * kScaleSlotBytes;
     return weights;
   }
 
   // Starts to copy the next step into the stage that was taken last.
-  __device__ void Refill() {
+  __device__ __forceinline__ void Refill() {
     __syncwarp();
-    skews_ >>= 4;
-    if (!ahead_.done()) {
-      if (ahead_.starts_slab()) StartSlab();
-      Copy(cute::cast_smem_ptr_to_uint(shared_ + stage_));
-      ahead_.Advance();
-    } else if (admits_) {
-      AdmitNextKernel();
-    }
+    if (left_ == 0 && slab_ < walk_.end) StartSlab();
+    if (left_ > 0) Copy();
     sm80::CommitCopies();
-    stage_ = stage_ == kBytes - kStageBytes ? 0 : stage_ + kStageBytes;
+    stage_ = stage_ == first_ + (kRingStages - 1) * kStageBytes ? first_ : stage_ + kStageBytes;
   }
 
  private:
+  static constexpr int kWeightBytes = kSlabRows * kStepBytes;
+
   // Neither eight pieces of a row nor four of each of two rows have a bank conflict.
   static __device__ int Offset(int row, int piece) {
     return row * kStepBytes + (piece ^ row % 2 * 4) * 16;
   }
 
-  __device__ void StartSlab() {
-    const int lane = sm90::LaneIndex(), expert = ahead_.group().expert, row = ahead_.row();
-    const matmul::RowOrder& order = p_.epilogue.order;
-    const Matrix &b = p_.b.first, &scale = p_.b_scale.first;
-    rows_ = ahead_.rows();
-    weights_ = static_cast<const char*>(b.data) + expert * p_.b.layer_stride +
-               order[row + lane / 8] * b.row_stride + lane % 8 * 16;
-#pragma unroll
-    for (int below = 0; below < 2; ++below) {
-      const int own = order[row + min(lane / 4 + 8 * below, rows_ - 1)] >> p_.scale_shift;
-      scales_[below] =
-          static_cast<const char*>(scale.data) +
-          (expert * p_.b_scale.layer_stride + own * scale.row_stride) * SizeOf(scale.dtype);
-    }
+  // Scales have any alignment, so two lanes copy the words around those of a row.
+  __device__ __forceinline__ void StartSlab() {
+    const auto [group, index] = w_.slabs.Divide(slab_);
+    const int lane = sm90::LaneIndex(), expert = groups_[group].expert, row = index * kSlabRows;
+    const int start = walk_.first_step * kStepBytes + lane % 8 * 16;
+    from_ = w_.Row(expert, row + lane / 8) + start;
+    bytes_ = w_.row_bytes - start;
+    scales_ = w_.Scales(expert, row + lane / 2) + walk_.first_step * w_.scale_step;
+    const int word = lane % 2 * 4 - reinterpret_cast<uintptr_t>(scales_) % 4;
+    scales_ += word;
+    scale_bytes_ = w_.row_scale_bytes - walk_.first_step * kScaleBytes - word;
+    // Such a word would be the next step's, which lies elsewhere if the scales have a stride.
+    if (word >= kScaleBytes) scale_bytes_ = 0;
+    left_ = walk_.steps, slab_ += w_.teams;
   }
 
-  // What lies past the end of K or of the rows becomes zeros.
-  __device__ void Copy(uint32_t stage) {
-    const int lane = sm90::LaneIndex(), step = ahead_.step();
-    const matmul::RowOrder& order = p_.epilogue.order;
-    const int rows = step * kStepBytes + lane % 8 * 16 < p_.row_bytes ? rows_ - lane / 8 : 0;
+  // What lies past the end of K becomes zeros.
+  __device__ __forceinline__ void Copy() {
+    const int lane = sm90::LaneIndex();
+    const uint32_t stage = cute::cast_smem_ptr_to_uint(DynamicShared<char>()) + stage_;
 #pragma unroll
     for (int row = 0; row < kSlabRows; row += 4) {
-      const char* from = weights_ + step * kStepBytes +
-                         (row / 8 * order.eighth + row % 8 * order.next) * p_.b.first.row_stride;
       asm volatile(
           "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(
               stage + Offset(lane / 8, lane % 8) + row * kStepBytes),
-          "l"(from), "r"(row < rows ? 16 : 0), "l"(uint64_t(sm90::CacheHint::EVICT_FIRST))
+          "l"(from_ + row / 8 * w_.eight_rows + row / 4 % 2 * w_.four_rows),
+          "r"(bytes_ > 0 ? 16 : 0), "l"(uint64_t(sm90::CacheHint::EVICT_FIRST))
           : "memory");
     }
-    // Scales are too small for a copy, and have any alignment. A quad takes the words around them.
-    const int bytes = min(p_.scale_bytes, p_.row_scale_bytes - step * p_.scale_bytes);
 #pragma unroll
-    for (int below = 0; below < 2; ++below) {
-      const char* from = scales_[below] + step * p_.scale_step;
-      const int skew = reinterpret_cast<uintptr_t>(from) % 4, word = lane % 4 * 4;
+    for (int at = 0; at < (kScaleBytes > 4 ? 16 : 8); at += 8) {
       asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(
-                       stage + kWeightBytes + 8 * below * kScaleRowBytes + 4 * lane),
-                   "l"(from + (word < skew + bytes ? word - skew : -skew)),
-                   "r"(min(max(skew + bytes - word, 0), 4))
+                       stage + kWeightBytes + lane / 2 * kScaleSlotBytes + lane % 2 * 4 + at),
+                   "l"(scales_ + at), "r"(min(max(scale_bytes_ - at, 0), 4))
                    : "memory");
-      skews_ |= skew << (4 * (kStages - 1) + 2 * below);
     }
+    from_ += kStepBytes, bytes_ -= kStepBytes;
+    scales_ += w_.scale_step, scale_bytes_ -= kScaleBytes;
+    --left_;
   }
 
-  const StreamProduct& p_;
-  Cursor ahead_;
-  char* const shared_;
-  const bool admits_;   // The next kernel, once the last copy has started.
-  int stage_ = 0;       // In bytes.
-  uint32_t skews_ = 0;  // Where each stage's two scales start in their words, the oldest lowest.
-  int rows_;
-  const char *weights_, *scales_[2];
+  const StreamWeights& w_;
+  const Walk walk_;
+  const PairGroup* const groups_;
+  const int first_;
+  int stage_;
+  int slab_, left_ = 0;  // The next slab to start, and the steps of this one.
+  const char *from_, *scales_;
+  int bytes_, scale_bytes_;  // From there to the ends of their rows.
+};
+
+// Sixteen neighbours of an input row, and where the row's columns lie in shared memory.
+struct InputRun {
+  Vector<Packet, 2> values;
+  bool is_float16, exists;
+  int k, member;
+  char* group;
 };
 
 }  // namespace warpkiln::moe

@@ -1,9 +1,7 @@
 // The expert layer for few tokens, whose time is that of reading the chosen experts once.
 //
-// There are two kernels, and each block of either reads the ids itself. The up kernel shares all
-// chosen experts' rows out evenly. A block of the down kernel takes the same few rows of every
-// expert, so it holds all that the weighted sum needs. It knows its weights from the start, and
-// loads the first of them while the up kernel ends.
+// One kernel runs both products, and each of its blocks reads the ids itself. The up product asks
+// L2 for the down product's first weights as it ends, so DRAM stays busy between the two.
 #include "kernels/common/log.h"
 #include "kernels/copy/copy.h"
 #include "kernels/matmul/epilogues/finish.cuh"
@@ -14,284 +12,281 @@
 
 namespace warpkiln::moe {
 
-// Offsets in shared memory, which starts with each warp's ring and its format's own part.
-struct StreamLayout {
-  StreamLayout(int warp_bytes, int parts, int pairs, int strip_rows)
-      : partials(kStreamWarps * warp_bytes),
-        groups(partials + (parts > 1 ? 2 * kStreamThreads * sizeof(float4) : 0)),
-        experts(groups + pairs * sizeof(PairGroup)),
-        weights(experts + pairs * sizeof(int)),
-        results(weights + pairs * sizeof(float)),
-        bytes(results + pairs * strip_rows * sizeof(float)) {}
-
-  int partials, groups, experts, weights, results, bytes;
-};
-
 struct StreamParams {
-  int tokens, topk, pairs;
-  int rows;  // Of the product's weights.
-  bool admits_early;
-  StreamLayout layout;
+  bool is_up;
+  bool has_one_input;  // Every group has the same one.
+  bool a_is_float16, splits_inputs;
+  int tokens, pairs, group_pairs;
+  int own_prefetch, next_prefetch;  // Steps for each warp.
+  Divisor blocks;
   Choices choices;
-  StreamProduct product;
+  StreamLayout layout;
+  StreamWeights weights;
+  int k;
+  Divisor runs;  // Of an input row, with its padding.
+  Matrix a;
+  matmul::GlobalScales global_scales;
+  matmul::Epilogue epilogue;
+  int *rows, *token_range;  // For the weighted sum.
+  StreamWeights next_weights;
 };
-
-struct DownParams : StreamParams {
-  int strip_rows;  // The most that a block has.
-  Rows out, acc;
-  bool has_acc;
-};
-
-template <class Steps>
-constexpr int kWarpBytes = SlabRing::kBytes + Steps::kSharedBytes;
 
 template <class Steps>
 class StreamBlock {
  public:
-  __device__ explicit StreamBlock(const StreamParams& params)
-      : params_(params),
-        p_(params.product),
-        warp_(sm90::WarpIndex()),
-        team_(warp_ / p_.parts),
-        part_(warp_ - team_ * p_.parts) {}
+  __device__ StreamBlock(const StreamParams& p, int groups)
+      : p_(p),
+        group_count_(groups),
+        walk_(p.weights, groups, p.blocks),
+        ring_(p.weights, walk_, Groups(p)) {}
 
   template <class T>
   static __device__ T* At(int offset) {
     return reinterpret_cast<T*>(DynamicShared<char>() + offset);
   }
-
-  // Returns the number of groups.
-  template <class InputOf>
-  __device__ int Group(InputOf input_of) const {
-    const int expert = threadIdx.x < params_.pairs ? params_.choices.ExpertOf(threadIdx.x) : -1;
-    return GroupPairs(expert, params_.pairs, kGroupColumns / Steps::ColumnsOfPair(p_), input_of,
-                      At<int>(params_.layout.experts), groups());
+  static __device__ PairGroup* Groups(const StreamParams& p) {
+    return At<PairGroup>(p.layout.groups);
   }
-  __device__ PairGroup* groups() const { return At<PairGroup>(params_.layout.groups); }
 
-  // Calls started() once the first weights are on their way, and before it reads an activation.
-  // Then calls finish(pair, row, upper, lower) with the sums of rows `row` and `row + 8`.
-  template <class Started, class Finish>
-  __device__ __forceinline__ void Multiply(const Share& share, bool admits, Started started,
-                                           Finish finish) const {
-    const int lane = sm90::LaneIndex();
-    char* const own = At<char>(warp_ * kWarpBytes<Steps>);
-    Cursor cursor(p_, share, team_, part_);
-    SlabRing ring(p_, cursor, own, admits && warp_ == 0);
-    started();
-    Steps steps(p_, cursor, own + SlabRing::kBytes);
-    const bool finishes = part_ == p_.parts - 1;  // The last part has the fewest steps.
-#pragma unroll 1
-    for (int round = 0; !cursor.done(); ++round) {
-      const PairGroup& group = cursor.group();
-      const int row = cursor.row() + lane / 4;
-      const Matrix& bias = p_.epilogue.bias;
-      uint32_t biases[2] = {};
-      if (finishes && bias.data) {
-        for (int below : {0, 1}) {
-          const int col = p_.epilogue.order[min(row + 8 * below, share.end_row - 1)];
-          biases[below] = FetchFloat(
-              static_cast<char*>(bias.data) + bias.Offset(group.expert, col) * SizeOf(bias.dtype),
-              bias.dtype);
-        }
-      }
-      float factors[2] = {1, 1};
-      if (Steps::kHasGlobalScales && finishes) {
-        for (int below : {0, 1}) {
-          const int col = p_.epilogue.order[min(row + 8 * below, share.end_row - 1)];
-          factors[below] = p_.global_scales.At(group.expert, col);
-        }
-      }
-      float sum[4] = {};
-#pragma unroll 1
-      do {
-        cursor.Advance();
-        steps.Multiply(ring, cursor, sum);
-      } while (!cursor.starts_slab());
+  __device__ void Prefetch() const { walk_.Prefetch(p_.weights, Groups(p_), p_.own_prefetch); }
 
-      if (p_.parts > 1) AddParts(round, finishes, sum);
-      if (!finishes) continue;
-      if constexpr (Steps::kHasGlobalScales) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sum[i] *= matmul::mx::kNvfp4SumLift * factors[i / 2];
-      }
-      const bool is_split = Steps::ColumnsOfPair(p_) > 1;
-      if (is_split) sum[0] += sum[1], sum[2] += sum[3];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const int member = is_split ? (i ? kGroupColumns : lane % 4) : lane % 4 * 2 + i;
-        if (member >= group.count) break;
-        finish(group.pairs[member], row, sum[i] + DecodeFloat(biases[0], bias.dtype),
-               sum[2 + i] + DecodeFloat(biases[1], bias.dtype));
-      }
+  __device__ __forceinline__ void Run() {
+    const Divisor& slabs = p_.weights.slabs;
+    int slab = walk_.first + walk_.team, round = 0;
+#pragma unroll 1
+    for (int first = walk_.first; first < walk_.end;) {
+      const int group = slabs.Divide(first).quotient;
+      const int end = p_.has_one_input
+                          ? walk_.end
+                          : min(walk_.end, (group + kStagedGroups) * int(slabs.value()));
+      if (first > walk_.first) __syncthreads();
+      Stage(group, !p_.has_one_input && end > (group + 1) * slabs.value(), first == walk_.first);
+      __syncthreads();
+#pragma unroll 1
+      for (; slab < end; slab += p_.weights.teams) MultiplySlab(slab, group, round++);
+      first = end;
     }
+    PrefetchNext();
   }
 
  private:
+  // The whole block. The ring starts after the last loads, which would otherwise queue behind it.
+  __device__ __forceinline__ void Stage(int first_group, bool both, bool starts_ring) {
+    static_assert(kStagedGroups == 2);
+    const PairGroup* groups = Groups(p_) + first_group;
+    const int count = groups[0].count;
+    const int items = (count + (both ? groups[1].count : 0)) * p_.runs.value();
+#pragma unroll 1
+    for (int first = 0; first < items; first += kStreamThreads) {
+      const auto [input, index] = p_.runs.Divide(first + threadIdx.x);
+      const bool second = input >= count;
+      InputRun run{.is_float16 = p_.a_is_float16,
+                   .exists = first + threadIdx.x < items,
+                   .k = int(16 * index),
+                   .member = int(input - (second ? count : 0)),
+                   .group = At<char>(p_.layout.inputs + second * p_.layout.group_bytes)};
+      if (run.exists && run.k < p_.k) {
+        const int pair = groups[second].pairs[run.member];
+        const int row = p_.is_up ? p_.choices.TokenOf(pair) : pair;
+        const auto* from = reinterpret_cast<const Packet*>(static_cast<const uint16_t*>(p_.a.data) +
+                                                           row * p_.a.row_stride + run.k);
+        run.values = {{from[0], from[1]}};
+      }
+      if (starts_ring && first + kStreamThreads >= items) {
+#pragma unroll 1
+        for (int i = 0; i < kRingStages; ++i) ring_.Refill();
+      }
+      Steps::Stage(p_.layout, run);
+    }
+  }
+
+  __device__ __forceinline__ void PrefetchNext() {
+    if (next_prefetch_ == 0) return;
+    Walk(p_.next_weights, group_count_, p_.blocks)
+        .Prefetch(p_.next_weights, Groups(p_), next_prefetch_);
+    next_prefetch_ = 0;
+  }
+
+  __device__ __forceinline__ void MultiplySlab(int slab, int first_group, int round) {
+    const auto [index, slab_of_group] = p_.weights.slabs.Divide(slab);
+    const PairGroup& group = Groups(p_)[index];
+    const int lane = sm90::LaneIndex(), row = slab_of_group * kSlabRows + lane / 4;
+    const int count = group.count, expert = group.expert;
+    const bool finishes = walk_.part == 0;  // It has the fewest steps.
+    const Matrix& bias = p_.epilogue.bias;
+    uint32_t biases[2] = {};
+    float factors[2] = {1, 1};
+    for (int below : {0, 1}) {
+      const int col = p_.weights.order[row + 8 * below];
+      if (Steps::kHasGlobalScales) factors[below] = p_.global_scales.At(expert, col);
+      if (!bias.data) continue;
+      biases[below] =
+          FetchFloat(static_cast<char*>(bias.data) + bias.Offset(expert, col) * SizeOf(bias.dtype),
+                     bias.dtype);
+    }
+    const int staged = p_.has_one_input ? 0 : index - first_group;
+    Steps steps(p_.layout, At<char>(p_.layout.inputs + staged * p_.layout.group_bytes),
+                min(lane / 4, (count << p_.splits_inputs) - 1), walk_.first_step, p_.weights,
+                expert, row);
+    float sum[4] = {};
+#pragma unroll 1
+    for (int left = walk_.steps; left > 0; --left) {
+      if (__builtin_expect(ring_.is_drained(), false)) PrefetchNext();
+      steps.Multiply(ring_, sum);
+    }
+
+    if (p_.weights.parts.value() > 1) AddParts(round, finishes, sum);
+    if (!finishes) return;
+    if (p_.splits_inputs) sum[0] += sum[1], sum[2] += sum[3];
+#pragma unroll 1
+    for (int i = 0; i < 2 - p_.splits_inputs; ++i) {
+      const int member = p_.splits_inputs ? lane % 4 : lane % 4 * 2 + i;
+      if (member >= count) break;
+      float sums[] = {i ? sum[1] : sum[0], i ? sum[3] : sum[2]};
+      for (int below : {0, 1}) {
+        if (Steps::kHasGlobalScales) sums[below] *= matmul::mx::kNvfp4SumLift * factors[below];
+        sums[below] += DecodeFloat(biases[below], bias.dtype);
+      }
+      Finish(group.pairs[member], row, sums);
+    }
+    __syncwarp();
+  }
+
   // In a fixed order. Rounds take two buffers in turn, so one barrier is enough.
-  __device__ void AddParts(int round, bool finishes, float (&sum)[4]) const {
-    float4* own = At<float4>(params_.layout.partials) + round % 2 * kStreamThreads + threadIdx.x;
+  __device__ __forceinline__ void AddParts(int round, bool finishes, float (&sum)[4]) const {
+    const int parts = p_.weights.parts.value();
+    float4* own = At<float4>(StreamLayout::partials) + round % 2 * kStreamThreads + threadIdx.x;
     if (!finishes) *own = {sum[0], sum[1], sum[2], sum[3]};
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + team_), "r"(32 * p_.parts) : "memory");
-    for (int i = 1; finishes && i < p_.parts; ++i) {
-      const float4 other = own[-32 * i];
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + walk_.team), "r"(32 * parts) : "memory");
+#pragma unroll 1
+    for (int i = 1; finishes && i < parts; ++i) {
+      const float4 other = own[32 * i];
       sum[0] += other.x, sum[1] += other.y, sum[2] += other.z, sum[3] += other.w;
     }
   }
 
-  const StreamParams& params_;
-  const StreamProduct& p_;
-  const int warp_, team_, part_;
+  // The sums of rows `row` and `row + 8`.
+  __device__ __forceinline__ void Finish(int pair, int row, float (&sums)[2]) const {
+    const matmul::Epilogue& epilogue = p_.epilogue;
+    const Matrix& out = epilogue.out.first;
+    uint16_t* to = static_cast<uint16_t*>(out.data) + pair * out.row_stride;
+    const bool gated = matmul::IsGated(epilogue.activation);
+    float gate[1] = {};
+    gated ? matmul::Gate<1>(epilogue, sums, gate) : matmul::Activate(epilogue.activation, sums);
+    const float first = gated ? gate[0] : sums[0];
+    const uint32_t values = out.dtype == DType::kBFloat16 ? PackPair<__nv_bfloat16>(first, sums[1])
+                                                          : PackPair<__half>(first, sums[1]);
+    to[gated ? row / kSlabRows * 8 + row % 8 : row] = values;
+    if (!gated) to[row + 8] = values >> 16;
+  }
+
+  const StreamParams& p_;
+  const int group_count_;
+  const Walk walk_;
+  SlabRing<Steps::kScaleBytes> ring_;
+  int next_prefetch_ = p_.next_prefetch;
 };
 
+// The up product has awaited whatever wrote the ids and the weights before the down product starts.
 template <class Steps>
 __global__ void __launch_bounds__(kStreamThreads, 2)
-    StreamUp(const __grid_constant__ StreamParams p) {
-  const StreamBlock<Steps> block(p);
-  TouchParameters(p);
-  AwaitPreviousKernelOnly();
-  if (p.admits_early) AdmitNextKernel();
-  const uint32_t slabs =
-      p.product.slabs.value() * block.Group([&](int pair) { return p.choices.TokenOf(pair); });
-  const auto start = [&](uint32_t index) {
-    return int(slabs / gridDim.x * index + min(slabs % gridDim.x, index));
-  };
-  const Share share{block.groups(), start(blockIdx.x), start(blockIdx.x + 1), 0, p.rows};
-  block.Multiply(
-      share, true, [] {},
-      [&](int pair, int row, float upper, float lower) {
-        const matmul::Epilogue& epilogue = p.product.epilogue;
-        const Matrix& out = epilogue.out.first;
-        const auto store = [&](int col, float value) {
-          StoreFloat(out.data, out.dtype, pair * out.row_stride + col, value);
-        };
-        float sums[] = {upper, lower}, gated[1] = {};
-        if (matmul::IsGated(epilogue.activation)) {
-          matmul::Gate<1>(epilogue, sums, gated);
-          store(row / kSlabRows * 8 + row % 8, gated[0]);
-        } else {
-          matmul::Activate(epilogue.activation, sums);
-          store(row, sums[0]), store(row + 8, sums[1]);
-        }
-      });
-}
-
-// The up kernel has awaited whatever wrote the ids and the weights before it lets this one start.
-template <class Steps>
-__global__ void __launch_bounds__(kStreamThreads, 2)
-    StreamDown(const __grid_constant__ DownParams p) {
+    StreamProduct(const __grid_constant__ StreamParams p) {
   using Block = StreamBlock<Steps>;
-  const Block block(p);
-  const int groups = block.Group([](int pair) { return pair; });
-  const auto start = [&](uint32_t index) {
-    return int(p.rows / gridDim.x * index + min(p.rows % gridDim.x, index));
-  };
-  const int first_row = start(blockIdx.x), rows = start(blockIdx.x + 1) - first_row;
-  const Share share{block.groups(), 0, rows ? groups * int(p.product.slabs.value()) : 0, first_row,
-                    first_row + rows};
-  const int* const experts = Block::template At<int>(p.layout.experts);
-  float* const weights = Block::template At<float>(p.layout.weights);
-  float* const results = Block::template At<float>(p.layout.results);
-  const auto acc_at = [&](int item) {
-    if (!p.has_acc || item >= p.tokens * rows) return 0.f;
-    return LoadFloat(p.acc.data(), p.acc.dtype(),
-                     p.acc.Offset(item / rows, first_row + item % rows));
-  };
-  float acc;
-  block.Multiply(
-      share, false,
-      [&] {
-        if (threadIdx.x < p.pairs) {
-          weights[threadIdx.x] = p.choices.DecodeWeight(p.choices.FetchWeight(threadIdx.x));
-        }
-        acc = acc_at(threadIdx.x);
-        TouchParameters(p);
-        AwaitPreviousKernel();
-      },
-      [&](int pair, int row, float upper, float lower) {
-        row -= first_row;
-        if (row < rows) results[pair * p.strip_rows + row] = upper;
-        if (row + 8 < rows) results[pair * p.strip_rows + row + 8] = lower;
-      });
-  __syncthreads();
-
-  for (int item = threadIdx.x; item < p.tokens * rows; acc = acc_at(item += kStreamThreads)) {
-    const int token = item / rows, row = item % rows;
-    float sum = 0;
-#pragma unroll 4
-    for (int pair = token * p.topk; pair < (token + 1) * p.topk; ++pair) {
-      const float term = fmaf(weights[pair], results[pair * p.strip_rows + row], sum);
-      sum = experts[pair] < 0 ? sum : term;
-    }
-    StoreFloat(p.out.data(), p.out.dtype(), p.out.Offset(token, first_row + row), sum + acc);
+  const int pair = threadIdx.x;
+  TouchParameters(p);
+  if (p.is_up) AwaitPreviousKernel();
+  const int expert = pair < p.pairs ? p.choices.ExpertOf(pair) : -1;
+  const int groups = GroupPairs(expert, p.pairs, p.group_pairs,
+                                Block::template At<int>(p.layout.experts), Block::Groups(p));
+  Block block(p, groups);
+  block.Prefetch();
+  if (!p.is_up) {
+    AwaitPreviousKernel();
+  } else if (blockIdx.x == gridDim.x - 1) {
+    if (pair < p.pairs) p.rows[pair] = expert < 0 ? -1 : pair;
+    if (pair < 2) p.token_range[pair] = pair * p.tokens;
   }
+  block.Run();
 }
 
-static StreamProduct ProductOf(const Problem& problem, const TensorView& a, const TensorView& b,
-                               const TensorView& b_scale, const std::optional<TensorView>& bias,
-                               int block_rows, int parts) {
-  const bool is_mx = problem.format.is_mx();
-  const int k = a.shape[-1], steps = StepsOf(problem, k), size = SizeOf(b_scale.dtype);
-  const int scale_bytes =
-      is_mx ? kStepBytes * problem.format.values_per_element() / problem.format.block : size;
-  return {.slabs = Divisor(CeilDiv(block_rows, kSlabRows)),
-          .parts = parts,
-          .steps = steps,
-          .k = k,
-          .row_bytes = int(b.shape[-1]),
-          .scale_shift = b_scale.shape[-2] == b.shape[-2] ? 0 : 7,
-          .scale_bytes = scale_bytes,
-          .row_scale_bytes = int(b_scale.shape[-1] * size),
-          .scale_step = is_mx ? scale_bytes : b_scale.strides[-1] * size,
-          .a_is_float16 = a.dtype == DType::kFloat16,
-          .a = Rows(a).matrix(),
-          .b = MatrixStack::Of(b),
-          .b_scale = MatrixStack::Of(b_scale),
-          .epilogue = {.bias = bias ? Rows(*bias).matrix() : Matrix{}}};
+static StreamWeights WeightsOf(const Problem& problem, const TensorView& b,
+                               const TensorView& b_scale, Activation activation, int parts) {
+  const int rows = b.shape[1], size = SizeOf(b_scale.dtype);
+  const int step_values = kStepBytes * problem.format.values_per_element();
+  const auto order = matmul::RowOrder::Of(activation, rows);
+  return {.slabs = Divisor(rows / kSlabRows),
+          .parts = Divisor(parts),
+          .teams = kStreamWarps / parts,
+          .steps = int(CeilDiv(b.shape[2], kStepBytes)),
+          .row_bytes = int(b.shape[2]),
+          .order = order,
+          .data = static_cast<const char*>(b.data),
+          .expert_stride = b.strides[0],
+          .row_stride = b.strides[1],
+          .four_rows = order[4] * b.strides[1],
+          .eight_rows = order[8] * b.strides[1],
+          .scale_shift = b_scale.shape[1] == rows ? 0 : 7,
+          .row_scale_bytes = int(b_scale.shape[2] * size),
+          .scales = static_cast<const char*>(b_scale.data),
+          .scale_expert_stride = b_scale.strides[0] * size,
+          .scale_row_stride = b_scale.strides[1] * size,
+          .scale_step = problem.format.is_mx() ? step_values / problem.format.block
+                                               : b_scale.strides[2] * size};
 }
 
 template <class Steps>
-static void LaunchBoth(const Layer& layer, const TensorView& x, const TensorView& inner,
-                       Stream stream) {
+static void LaunchProducts(const Layer& layer, const TensorView& x, const TensorView& inner,
+                           const TensorView& results, const Sorting& sorting, Stream stream) {
   const auto& [args, problem, schedule, device] = layer;
-  const int pairs = problem.pairs();
-  StreamParams up{problem.tokens,
-                  problem.topk,
-                  pairs,
-                  problem.up_rows(),
-                  schedule.admits_early,
-                  {kWarpBytes<Steps>, schedule.up_parts, pairs, 0},
-                  Choices(args),
-                  ProductOf(problem, x, args.w_up, *args.w_up_scale, args.up_bias,
-                            problem.up_rows(), schedule.up_parts)};
-  matmul::Epilogue& epilogue = up.product.epilogue;
-  up.product.global_scales = matmul::GlobalScales::Of(args.w_up_global_scale);
-  epilogue.out = MatrixStack::Of(inner);
-  epilogue.activation = problem.activation;
-  epilogue.order = matmul::RowOrder::Of(problem.activation, problem.up_rows());
-  epilogue.gate = {args.swiglu_alpha, args.swiglu_limit};
-
-  const int blocks = DownBlocks(problem, device), strip_rows = CeilDiv(problem.hidden, blocks);
-  DownParams down{up, strip_rows, Rows(args.out), Rows(args.acc.value_or(args.out)),
-                  args.acc.has_value()};
-  down.rows = problem.hidden;
-  down.layout = {kWarpBytes<Steps>, schedule.down_parts, pairs, strip_rows};
-  down.product = ProductOf(problem, inner, args.w_down, *args.w_down_scale, args.down_bias,
-                           strip_rows, schedule.down_parts);
-  down.product.global_scales = matmul::GlobalScales::Of(args.w_down_global_scale);
-
-  NoteKernel("moe", "sm90_stream");
-  Launch<StreamUp<Steps>>({unsigned(device.sm_count), kStreamThreads, up.layout.bytes, 1, true}, up,
-                          stream);
-  NoteKernel("moe", "sm90_stream");
-  Launch<StreamDown<Steps>>({unsigned(blocks), kStreamThreads, down.layout.bytes, 1, true}, down,
-                            stream);
+  const int group_pairs = GroupPairsOf(problem, device);
+  const StreamWeights both[] = {
+      WeightsOf(problem, args.w_down, *args.w_down_scale, Activation::kNone, schedule.down_parts),
+      WeightsOf(problem, args.w_up, *args.w_up_scale, problem.activation, schedule.up_parts)};
+  for (const bool is_up : {true, false}) {
+    const TensorView& a = is_up ? x : inner;
+    const std::optional<TensorView>& bias = is_up ? args.up_bias : args.down_bias;
+    const StreamWeights& weights = both[is_up];
+    const StreamParams p{
+        .is_up = is_up,
+        .has_one_input = is_up && problem.tokens == 1,
+        .a_is_float16 = a.dtype == DType::kFloat16,
+        .splits_inputs = ColumnsOfPair(problem) > 1,
+        .tokens = problem.tokens,
+        .pairs = problem.pairs(),
+        .group_pairs = group_pairs,
+        .own_prefetch = is_up ? schedule.up_prefetch : std::max(-schedule.down_prefetch, 0),
+        .next_prefetch = is_up ? std::max(schedule.down_prefetch, 0) : 0,
+        .blocks = Divisor(device.sm_count),
+        .choices = Choices(args),
+        .layout = StreamLayout(problem, a.shape[-1], weights.parts.value(), group_pairs),
+        .weights = weights,
+        .k = int(a.shape[-1]),
+        .runs = Divisor(weights.steps * Steps::kStepValues / 16),
+        .a = Rows(a).matrix(),
+        .global_scales =
+            matmul::GlobalScales::Of(is_up ? args.w_up_global_scale : args.w_down_global_scale),
+        .epilogue = {.out = MatrixStack::Of(is_up ? inner : results),
+                     .bias = bias ? Rows(*bias).matrix() : Matrix{},
+                     .activation = is_up ? problem.activation : Activation::kNone,
+                     .gate = {args.swiglu_alpha, args.swiglu_limit}},
+        .rows = sorting.rows,
+        .token_range = sorting.tokens,
+        .next_weights = both[false]};
+    NoteKernel("moe", "sm90_stream");
+    Launch<StreamProduct<Steps>>(
+        {unsigned(device.sm_count), kStreamThreads, p.layout.bytes, 1, true}, p, stream);
+  }
 }
 
 void RunStream(const Layer& layer, Arena& arena, std::optional<Stream> stream) {
   const Problem& problem = layer.problem;
   const TensorView inner =
       layer.TakeRows(arena, problem.pairs(), problem.inner, problem.inner_dtype());
+  const TensorView results =
+      layer.TakeRows(arena, problem.pairs(), problem.hidden, layer.args.x.dtype);
+  const Sorting sorting{.rows = TakeInts(arena, problem.pairs()),
+                        .tokens = TakeInts(arena, 2),
+                        .is_known_early = true};
   TensorView x = layer.args.x;
   if (!HasVectorRuns(x)) {
     x = TensorView::Contiguous(arena.Take(x.numel() * SizeOf(x.dtype)), x.dtype, x.shape, x.device);
@@ -299,11 +294,13 @@ void RunStream(const Layer& layer, Arena& arena, std::optional<Stream> stream) {
   }
   if (!stream) return;
   const MxFormat format = problem.format.mx();
-  (problem.format.is_fp8()      ? LaunchBoth<Fp8Steps>
-   : format == MxFormat::kE2M1  ? LaunchBoth<MxSteps<MxFormat::kE2M1>>
-   : format == MxFormat::kNvfp4 ? LaunchBoth<MxSteps<MxFormat::kNvfp4>>
-   : format == MxFormat::kE4M3  ? LaunchBoth<MxSteps<MxFormat::kE4M3>>
-                                : LaunchBoth<MxSteps<MxFormat::kE5M2>>)(layer, x, inner, *stream);
+  (problem.format.is_fp8()      ? LaunchProducts<Fp8Steps>
+   : format == MxFormat::kE2M1  ? LaunchProducts<MxSteps<MxFormat::kE2M1>>
+   : format == MxFormat::kNvfp4 ? LaunchProducts<MxSteps<MxFormat::kNvfp4>>
+   : format == MxFormat::kE4M3
+       ? LaunchProducts<MxSteps<MxFormat::kE4M3>>
+       : LaunchProducts<MxSteps<MxFormat::kE5M2>>)(layer, x, inner, results, sorting, *stream);
+  LaunchCombine(layer, sorting, results, *stream);
 }
 
 }  // namespace warpkiln::moe
