@@ -9,11 +9,10 @@ from tests.ssu import calls
 from tests.support.tensors import assert_same_bits
 from warpkiln import reference
 from warpkiln._check.cases import cases_of
+from warpkiln._check.descriptions import OPS
 
 
-@pytest.mark.parametrize(
-    "op", ["quantize_fp8", "dequantize_fp8", "quantize_mx", "dequantize_mx", "moe"]
-)
+@pytest.mark.parametrize("op", [name for name in OPS if "quantize" in name] + ["moe"])
 def test_the_cases_of_warpkiln_check(op):
     for case in cases_of(op):
         print(case.label)

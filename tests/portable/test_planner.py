@@ -69,7 +69,7 @@ def fp8(device, m, n, k, *, experts=0, skew=0, row_scales=False, invariant=False
     a_scale = torch.empty(m, blocks(k))
     b_scale = torch.empty(*stack, n if row_scales else blocks(n), blocks(k))
     out, offsets = empty(m, n, dtype=torch.bfloat16), empty(experts, dtype=torch.int32)
-    rest = (None, out, invariant, None, offsets if experts else None)
+    rest = (None, out, invariant, None, *[offsets] * bool(experts))
     plans = _C.fp8_grouped_gemm_plans if experts else _C.fp8_gemm_plans
     return Call(dict(plans(device, a, b, a_scale, b_scale, *rest)), 128, 128)
 

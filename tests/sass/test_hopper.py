@@ -6,6 +6,7 @@ import pytest
 
 import warpkiln as wk
 from tests.support.machine_code import by_function, cuobjdump
+from tests.support.mx import NARROW
 from warpkiln import _C
 
 pytestmark = pytest.mark.skipif("sm_90a" not in _C.ARCHS, reason="not built for sm_90a")
@@ -72,8 +73,7 @@ def test_fp8_tiles_add_across_register_banks(code):
 
 def test_mx_gemm_feeds_wgmma_from_registers(code):
     found = {name: text for name, text in code.items() if "2mx12HopperKernel" in name}
-    narrow = sum("NarrowKernel" in name for name in code)
-    variants = sum("sm90" in name for name in wk.kernels("mx_gemm")) - narrow
+    variants = sum("sm90" in name for name in wk.kernels("mx_gemm")) - len(NARROW)
     assert len(found) == 4 * variants > 0  # Each MX format, and NVFP4.
     for name, text in found.items():
         assert "UTMALDG" in text, name

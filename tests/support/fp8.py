@@ -7,7 +7,7 @@ import torch
 import warpkiln as wk
 from tests.support.tensors import guarded, placed
 from warpkiln import _C, reference
-from warpkiln._check import bounds, products
+from warpkiln._check import bounds
 from warpkiln.reference._fp8 import fp8_values
 
 E4M3 = torch.float8_e4m3fn
@@ -81,10 +81,7 @@ class Gemm:
             absolute.run(reference.fp8_gemm, out_dtype=torch.float64).abs(),
         )
 
-    def assert_result(self, got, accumulation=None, truth=None):
-        if accumulation is None:
-            whole = bounds.fp8_whole_sum_random_data(self.a.shape[-1])
-            accumulation = whole if products.may_sum_whole(vars(self)) else RANDOM_DATA
+    def assert_result(self, got, accumulation=RANDOM_DATA, truth=None):
         exact, magnitude = truth or self.exact_and_magnitude()
         bounds.assert_rounded(got, exact, accumulation * magnitude)
 

@@ -21,11 +21,6 @@ def fp8_whole_sum_worst_case(k: int) -> float:
     return 34 * -(-k // 32) * 2**-13
 
 
-def fp8_whole_sum_random_data(k: int) -> float:
-    """Each term loses up to 2^-13 of a running sum, which is near 1 / sqrt(K) of the magnitudes."""
-    return float(FP8_RANDOM_DATA + k**0.5 * 2**-13)
-
-
 def assert_within(got: Tensor, exact: Tensor, bound: Tensor) -> None:
     """Each element is within `bound` of `exact`, and NaN exactly where that is."""
     if got.shape != exact.shape:

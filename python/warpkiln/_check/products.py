@@ -10,7 +10,7 @@ from warpkiln import _C, reference
 from warpkiln._check import activation_bounds, bounds
 from warpkiln._check.description import Call, Verifier, by_position, tensors_of
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
-from warpkiln.reference._fp8 import is_quantised_by_row, spans_k
+from warpkiln.reference._fp8 import spans_k
 from warpkiln.reference._groups import group_rows
 from warpkiln.reference._mx import format_of
 from warpkiln.reference._product import GATED, activate, result_columns
@@ -172,18 +172,8 @@ def _has_infinity(call: Call) -> bool:
     return any(tensor.float().isinf().any() for tensor in values)
 
 
-def may_sum_whole(call: Call) -> bool:
-    """Whether an FP8 kernel may keep all of K in the tensor cores."""
-    a, b, a_scale, b_scale = (call[name] for name in ("a", "b", "a_scale", "b_scale"))
-    if call.get("batch_invariant") or not spans_k(b, b_scale) or b_scale.dtype != torch.float32:
-        return False
-    if a_scale is None:
-        return b.dim() == 2 and is_quantised_by_row(a, b, b_scale)
-    return spans_k(a, a_scale) and a_scale.dtype == torch.float32
-
-
-def expecting(op: str, usual_share: float) -> Callable[[Call], Verifier]:
-    """A sum, with its bias, is off by at most a share of the sum of its terms' magnitudes."""
+def expecting(op: str, share: float) -> Callable[[Call], Verifier]:
+    """A sum, with its bias, is off by at most `share` of the sum of its terms' magnitudes."""
 
     def expect(call: Call) -> Verifier:
         later = ("activation", "acc", "out", "constant_weights")
@@ -193,9 +183,6 @@ def expecting(op: str, usual_share: float) -> Callable[[Call], Verifier]:
             op == "fp8_gemm" and call["a_scale"] is None and spans_k(call["b"], call["b_scale"])
         ):
             given.pop("batch_invariant", None)
-        share = usual_share
-        if op.startswith("fp8") and may_sum_whole(call):
-            share = bounds.fp8_whole_sum_random_data(call["a"].shape[-1])
         terms = {name: _magnitudes(call, name) for name in ("a", "b", "bias") if name in call}
         sums, magnitude = (
             getattr(reference, op)(**given | changes, out_dtype=torch.float64)

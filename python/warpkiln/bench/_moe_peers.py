@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -120,7 +121,9 @@ def in_vllm(backend: str, layer: Layer, call: dict[str, Any]) -> Experts:
         "vllm.distributed.parallel_state._TP", mock.Mock(world_size=1, rank_in_group=0)
     )
     with set_current_vllm_config(config), one_gpu, torch.device("cuda"), torch.no_grad():
-        experts = _vllm_layer(backend, layer, config)
+        alone = SimpleNamespace(world_size=1, rank_in_group=0)  # In place of a process group.
+        with mock.patch("vllm.distributed.parallel_state._TP", alone):
+            experts = _vllm_layer(backend, layer, config)
         scale = "weight_scale_inv" if layer.format == "fp8" else "weight_scale"
         for theirs, ours in (("w13", "up"), ("w2", "down")):
             names = {"weight": f"w_{ours}", scale: f"w_{ours}_scale", "bias": f"{ours}_bias"}

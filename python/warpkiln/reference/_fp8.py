@@ -78,11 +78,6 @@ def spans_k(values: Tensor, scale: Tensor | None) -> bool:
     return scale is not None and values.shape[-1] > 128 and scale.shape[-1:] in ((), (1,))
 
 
-def is_quantised_by_row(a: Tensor, b: Tensor, b_scale: Tensor | None) -> bool:
-    """For a 16-bit `a` with no scale, in a dense product that is not batch invariant."""
-    return spans_k(b, b_scale) and a.shape[:-1].numel() > _FEW_ROWS
-
-
 def fp8_values(codes: Tensor, scale: Tensor | None) -> Tensor:
     """Activations or a matrix of weights, in float64. The shape of `scale` tells its blocks."""
     assert scale is not None
@@ -110,7 +105,7 @@ def fp8_gemm(
 ) -> Tensor:
     out_dtype = out_dtype or default_dtype(a)
     if a_scale is None:
-        by_row = is_quantised_by_row(a, b, b_scale) and not batch_invariant
+        by_row = spans_k(b, b_scale) and a.shape[:-1].numel() > _FEW_ROWS and not batch_invariant
         a, a_scale = quantize_fp8(a, (1, None if by_row else 128))
     elif a.dtype in (torch.bfloat16, torch.float16):
         a = _codes(a, a_scale)
