@@ -14,8 +14,14 @@ static const char* Refusal(TileGeometry geometry, const Problem& problem, const 
 }
 
 Variant Fp8TileVariant(TileGeometry geometry, LaunchFunction launch) {
-  return Refusing(std::bind_front(Refusal, geometry),
-                  TileVariant(geometry.shape(), geometry.row_scales ? "_row_scales" : "", launch));
+  const Variant tile =
+      Refusing(std::bind_front(Refusal, geometry),
+               TileVariant(geometry.shape(), geometry.row_scales ? "_row_scales" : "", launch));
+  // The fit has seen no row scales, which double the work between two products.
+  const auto slower = [](const Problem&, const DeviceFacts&, Schedule& schedule) {
+    schedule.cost_us *= 1.4f;
+  };
+  return geometry.row_scales ? Amending(slower, tile) : tile;
 }
 
 }  // namespace warpkiln::matmul::fp8

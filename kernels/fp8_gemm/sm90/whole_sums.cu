@@ -96,7 +96,12 @@ static const char* Refusal(const Problem& problem, const DeviceFacts&) {
 template <int kRows, int kCols, bool kGated = false>
 static void Add(Table& table) {
   using Loop = WholeSumLoop<kRows, kCols, kGated>;
-  table.push_back(Refusing(Refusal, TileVariant(Loop::Shape(), "_whole", LaunchTile<Loop>)));
+  // With few rows the time is that of reading b, so the more exact kernels are no slower.
+  const auto yield = [](const Problem& problem, const DeviceFacts&, Schedule& schedule) {
+    schedule.cost_us *= problem.m <= 32 ? 1.25f : 1;
+  };
+  const Variant tile = TileVariant(Loop::Shape(), "_whole", LaunchTile<Loop>);
+  table.push_back(Amending(yield, Refusing(Refusal, tile)));
   table.back().serves_groups = false;
 }
 
