@@ -54,10 +54,4 @@ __device__ __forceinline__ uint32_t MxScale(uint32_t amax_bits, MxFormat format)
   return exponent == 255 ? kNanScale : max(exponent - top, 0);
 }
 
-__device__ __forceinline__ uint8_t Nvfp4Scale(float amax, float global_scale) {
-  const float quotient = amax / __fmul_rn(6, global_scale);
-  const float ideal = quotient == 0 ? 1 : fmaxf(quotient, 0x1p-9f);
-  return isfinite(amax) ? __nv_cvt_float2_to_fp8x2({ideal, 0}, __NV_SATFINITE, __NV_E4M3) : 0x7f;
-}
-
 }  // namespace warpkiln

@@ -49,6 +49,12 @@ struct MxParams {
   __device__ float GlobalScale() const { return global_scale ? *global_scale : 1; }
 };
 
+static __device__ __forceinline__ uint8_t Nvfp4Scale(float amax, float global_scale) {
+  const float quotient = amax / __fmul_rn(6, global_scale);
+  const float ideal = quotient == 0 ? 1 : fmaxf(quotient, 0x1p-9f);
+  return isfinite(amax) ? __nv_cvt_float2_to_fp8x2({ideal, 0}, __NV_SATFINITE, __NV_E4M3) : 0x7f;
+}
+
 // 16 values as e2m1.
 template <class Scaled>
 static __device__ __forceinline__ Run<uint8_t> PackE2M1(Scaled scaled) {
