@@ -57,6 +57,9 @@ __device__ inline int __float2int_rn(float x) {
 __device__ inline int atomicAdd(int* address, int value) {
   return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
 }
+__device__ inline uint32_t atomicMax(uint32_t* address, uint32_t value) {
+  return __atomic_fetch_max(address, value, __ATOMIC_RELAXED);
+}
 
 __device__ __forceinline__ void __syncthreads() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
