@@ -1,4 +1,4 @@
-"""Patched Mamba models decode on our two ops with the logits of transformers' torch path."""
+"""Patched Mamba models prefill and decode on our ops, with the logits of their torch path."""
 
 import copy
 import importlib
@@ -87,14 +87,36 @@ def test_decoding_64_tokens(device, name, dtype, build):
     theirs, tokens = build(name, device, dtype)
     expected = decode(theirs, tokens)
     ours = copy.deepcopy(theirs)
-    ops = "causal_conv1d_update, selective_state_update"
+    ops = "causal_conv1d_update, selective_scan, selective_state_update"
     assert wk.patch(ours) == {f"backbone.layers.{i}.mixer": ops for i in range(LAYERS)}
     with record_kernels() as launches:
         assert 0 < error(decode(ours, tokens), expected) <= BOUNDS[dtype]
-    assert launches.total() == (2 * LAYERS * STEPS if device == "cuda" else 0)
+    assert launches.total() == (2 * LAYERS * (1 + STEPS) if device == "cuda" else 0)
     forgetful = decode(ours, tokens, forget=True)
     assert error(forgetful, expected) > 2 * BOUNDS[dtype], "the bound would miss a wrong state"
     assert torch.equal(decode(theirs, tokens), expected), "another model was switched too"
+
+
+@pytest.mark.parametrize("dtype", BOUNDS, ids=str)
+@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_a_padded_prompt(device, name, dtype, build):
+    model, tokens = build(name, device, dtype)
+    mask = torch.arange(tokens.shape[1], device=device) >= tokens.new_tensor([[0], [7], [70]])
+    expected = model(tokens, attention_mask=mask).logits
+    wk.patch(model)
+    with record_kernels() as launches:
+        assert 0 < error(model(tokens, attention_mask=mask).logits, expected) <= BOUNDS[dtype]
+    assert ("selective_scan" in {op for op, _ in launches}) == (device == "cuda")
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_patched_model_still_trains(name, build):
+    model, tokens = build(name, "cpu")
+    wk.patch(model.train())
+    model(tokens[:, :PROMPT], labels=tokens[:, :PROMPT]).loss.backward()
+    assert model.backbone.layers[0].mixer.A_log.grad.any()
 
 
 @pytest.mark.parametrize("name", HYBRIDS)
@@ -133,6 +155,10 @@ def test_a_step_compiles_to_one_graph_with_our_ops(device, name, build):
     assert error(decode(model, tokens, step), decode(model, tokens)) <= BOUNDS[torch.float32]
     for op in ("causal_conv1d_update", "selective_state_update"):
         assert called.count(f"warpkiln.{op}.default") == LAYERS
+    with torch.no_grad():
+        got, expected = (each(tokens, use_cache=False).logits for each in (step, model))
+    assert error(got, expected) <= BOUNDS[torch.float32]
+    assert called.count("warpkiln.selective_scan.default") == LAYERS
 
 
 def test_quantising_keeps_the_weights_that_mamba_reads_itself(build):

@@ -1,4 +1,4 @@
-"""The decode step of Mamba layers, and of others that use the same convolution.
+"""Mamba layers, and others that use the same convolution.
 
 Each model's `forward` calls functions of its own file. Replacing those would switch every model of
 the family, so a patched module runs copies of `forward`, and of the functions between, that see
@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpkiln.compat.causal_conv1d import causal_conv1d_fn
+from warpkiln.compat.mamba_ssm import mamba_chunk_scan_combined, selective_scan_fn
 from warpkiln.integrations.transformers._forward import Switch
 from warpkiln.ops._causal_conv1d import causal_conv1d_update
 from warpkiln.ops._ssu import selective_state_update
@@ -34,7 +36,31 @@ def _state_update(
     )
 
 
-_OURS: dict[str, tuple[Callable[..., Tensor], str]] = {
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    dilation: int = 1,
+    seq_idx: Tensor | None = None,
+    **model_keywords: Any,
+) -> Any:
+    if dilation != 1:
+        raise NotImplementedError(f"dilation is {dilation}, expected 1")
+    return causal_conv1d_fn(x, weight, bias, seq_idx, activation=activation)
+
+
+def _dropping_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    known = tuple(inspect.signature(function).parameters)
+    return lambda *args, **keywords: function(
+        *args, **{k: keywords[k] for k in known if k in keywords}
+    )
+
+
+_OURS: dict[str, tuple[Callable[..., Any], str]] = {
+    "causal_conv1d_fn": (_convolve, "causal_conv1d_update"),
+    "mamba_selective_scan": (_dropping_keywords(selective_scan_fn), "selective_scan"),
+    "mamba2_chunk_scan": (_dropping_keywords(mamba_chunk_scan_combined), "selective_scan"),
     "causal_conv1d_update": (causal_conv1d_update, "causal_conv1d_update"),
     "mamba_selective_state_update": (_state_update, "selective_state_update"),
     "mamba2_selective_state_update": (_state_update, "selective_state_update"),
@@ -84,6 +110,8 @@ def _callers(function: Any) -> dict[str, Any]:
 
 
 def _forward(self: Any, *args: Any, **keywords: Any) -> Any:
+    if self.training and torch.is_grad_enabled():  # Our ops have no gradients.
+        return type(self).forward(self, *args, **keywords)
     return _forward_of(type(self))(self, *args, **keywords)
 
 

@@ -38,9 +38,9 @@ def patch(
 ) -> Report:
     """Switch a transformers model to our kernels, in place. Other models are not affected.
 
-    It switches linear and expert layers with FP8, MX or NVFP4 weights, and Mamba's decode
-    step. Their weights and their keys stay as they are. A quantised layer that we cannot run
-    raises before anything is changed.
+    It switches linear and expert layers with FP8, MX or NVFP4 weights, and Mamba layers. Their
+    weights and their keys stay as they are. A quantised layer that we cannot run raises before
+    anything is changed.
 
     Args:
         model: From `from_pretrained`, ours or transformers'.
