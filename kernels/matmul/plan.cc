@@ -1,5 +1,7 @@
 #include "kernels/matmul/plan.h"
 
+#include <map>
+
 #include "kernels/runtime/cost.h"
 
 namespace warpkiln::matmul {
@@ -32,6 +34,27 @@ bool CanShareStaging(const Schedule& x, const Schedule& y) {
          x.scratch_bytes + y.scratch_bytes == 0;
 }
 
+// The cost models are fitted to a product that follows its own kind. Constant weights are the sign
+// of a decode step, where unlike kernels overlap, and a block goes to whichever SM has room first.
+void AddChainCost(const Problem& problem, const DeviceFacts& device, Schedule& schedule) {
+  if (device.arch != 90 || problem.m > 64 || problem.experts || problem.b_format.is_mx()) return;
+  const int blocks = schedule.blocks, sms = device.sm_count;
+  // Blocks that can share an SM pile up on a few, the more so where a grid leaves some half empty.
+  if (blocks > sms || 3 * blocks < 2 * sms || schedule.room > 1) schedule.cost_us *= 1.1f;
+  if (blocks > sms && blocks < 0.9 * RoundUp(blocks, sms)) schedule.cost_us *= 1.05f;
+  // A tile kernel loads no weights before the previous kernel has ended.
+  if (schedule.tile_rows >= 64 && problem.m <= 16) schedule.cost_us *= 1.12f;
+}
+
+std::span<const Variant> VariantsOf(const Call& call) {
+  if (!call.constant_weights) return call.variants;
+  thread_local std::map<const Variant*, Table> tables;
+  Table& table = tables[call.variants.data()];
+  while (table.size() < call.variants.size())
+    table.push_back(Amending(AddChainCost, call.variants[table.size()]));
+  return table;
+}
+
 }  // namespace
 
 Table WithPasses(Table rows) {
@@ -44,7 +67,7 @@ Table WithPasses(Table rows) {
 
 Plans ChoosePlans(const Call& call, const Problem& problem, const DeviceFacts& device) {
   const auto choose = [&](const Problem& part) {
-    return CachedPlan(call.variants, part, device, call.kernel);
+    return CachedPlan(VariantsOf(call), part, device, call.kernel);
   };
   // With offsets all rows are in use, so tall groups are the surprise. With counts it is short
   // ones.
@@ -68,7 +91,7 @@ Plans ChoosePlans(const Call& call, const Problem& problem, const DeviceFacts& d
 
 std::vector<Plan> AllPlans(const Call& call, const DeviceFacts& device) {
   if (!call.has_work()) return {};
-  return warpkiln::AllPlans(call.variants, Describe(call), device);
+  return warpkiln::AllPlans(VariantsOf(call), Describe(call), device);
 }
 
 }  // namespace warpkiln::matmul

@@ -20,12 +20,30 @@ class Choices {
 
   __device__ int TokenOf(int pair) const { return topk_.Divide(pair).quotient; }
 
-  // Its index in the weights, or -1 if the pair is skipped.
+  // Each pair's index in the weights, or -1 if it is skipped. They are `step` apart, and those from
+  // `end` on are skipped too. All their loads are in flight together.
+  template <int N>
+  __device__ __forceinline__ void ExpertsOf(uint32_t first, int step, uint32_t end,
+                                            int (&experts)[N]) const {
+    FetchedIndex ids[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const uint32_t pair = first + i * step;
+      ids[i] = pair < end ? FetchIndex(At(ids_, pair), ids_.dtype()) : FetchedIndex{~0u, 0};
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) experts[i] = ids[i].Below(id_limit_);
+    if (!map_) return;
+#pragma unroll
+    for (int& expert : experts) expert = expert < 0 ? -1 : map_[expert * map_stride_];
+#pragma unroll
+    for (int& expert : experts) expert = uint32_t(expert) < uint32_t(experts_) ? expert : -1;
+  }
+
   __device__ int ExpertOf(int pair) const {
-    const int id = FetchIndex(At(ids_, pair), ids_.dtype()).Below(id_limit_);
-    if (!map_ || id < 0) return id;
-    const int expert = map_[id * map_stride_];
-    return uint32_t(expert) < uint32_t(experts_) ? expert : -1;
+    int expert[1];
+    ExpertsOf(pair, 0, ~0u, expert);
+    return expert[0];
   }
 
   // In two steps, so that several loads can be in flight.

@@ -17,7 +17,8 @@ struct CombineParams {
   const int *tokens, *rows;
   bool is_known_early;
   int topk, hidden;
-  RowAccess<T, kVectors> from, out, acc;
+  Matrix from;  // Its rows are padded to whole runs.
+  RowAccess<T, kVectors> out, acc;
   bool has_acc, acc_is_like_out;
   Rows any_acc;
   Choices choices;
@@ -34,45 +35,62 @@ struct CombineParams {
   }
 };
 
-// The grid's x goes along a row, and its y through the tokens.
+// What a lane knows of one of a token's pairs.
+struct Term {
+  int row;
+  uint32_t weight;
+};
+
+// The grid's x goes along a row, and its y through the tokens. A lane fetches one pair's term for
+// its warp, a token ahead, so a token waits for memory only once.
 template <class T, bool kVectors>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, kVectors ? 6 : 1)
     Combine(const __grid_constant__ CombineParams<T, kVectors> p) {
   const uint32_t col = (blockIdx.x * kThreads + threadIdx.x) * kRun;
+  const int lane = threadIdx.x % 32;
   TouchParameters(p);
   if (!p.is_known_early) AwaitPreviousKernel();
-  if (col >= p.hidden) return;
   const uint32_t end = p.tokens[1];
-  for (uint32_t token = p.tokens[0] + blockIdx.y; token < end; token += gridDim.y) {
-    const Run<float> acc = p.has_acc ? p.Acc(token, col) : Run<float>{};
+  const auto fetch = [&](uint32_t token, int first) -> Term {
+    if (token >= end || lane >= kInFlight || first + lane >= p.topk) return {-1, 0};
+    const int pair = token * p.topk + first + lane;
+    return {p.rows[pair], p.choices.FetchWeight(pair)};
+  };
+  uint32_t token = p.tokens[0] + blockIdx.y;
+  Term next = fetch(token, 0);
+  if (p.is_known_early) AwaitPreviousKernel();
+#pragma unroll 1
+  for (; token < end; token += gridDim.y) {
     Run<float> sum{};
-    for (int first = 0; first < p.topk; first += kInFlight) {
-      const int pair = token * p.topk + first;
-      int rows[kInFlight];
-      uint32_t weights[kInFlight];
-      Run<T> runs[kInFlight];
-#pragma unroll
-      for (int j = 0; j < kInFlight; ++j) rows[j] = first + j < p.topk ? p.rows[pair + j] : -1;
+    int first = 0;
+#pragma unroll 1
+    do {
+      const Term own = next;
+      Packet runs[kInFlight];  // Or each value would take a register.
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
-        weights[j] = rows[j] < 0 ? 0 : p.choices.FetchWeight(pair + j);
+        const int row = __shfl_sync(~0u, own.row, j);
+        runs[j] = row < 0 || col >= p.hidden
+                      ? Packet{}
+                      : *reinterpret_cast<const Packet*>(static_cast<const T*>(p.from.data) +
+                                                         row * p.from.row_stride + col);
       }
-      if (p.is_known_early) AwaitPreviousKernel();
+      first += kInFlight;
+      next = first < p.topk ? fetch(token, first) : fetch(token + gridDim.y, 0);
+      const float own_weight = own.row < 0 ? 0 : p.choices.DecodeWeight(own.weight);
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
-        runs[j] = rows[j] < 0 ? Run<T>{} : p.from.Load(rows[j], col);
-      }
+        const float weight = __shfl_sync(~0u, own_weight, j);
 #pragma unroll
-      for (int j = 0; j < kInFlight; ++j) {
-        const float weight = p.choices.DecodeWeight(weights[j]);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          sum.values[i] = fmaf(weight, float(runs[j].values[i]), sum.values[i]);
-        }
+        for (int i = 0; i < kRun; ++i)
+          sum.values[i] = fmaf(weight, float(BitCast<Run<T>>(runs[j]).values[i]), sum.values[i]);
       }
+    } while (first < p.topk);
+    if (p.has_acc) {
+      const Run<float> acc = p.Acc(token, col);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) sum.values[i] += acc.values[i];
     }
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) sum.values[i] += acc.values[i];
     p.out.Store(token, col, Convert<T>(sum));
   }
 }
@@ -84,9 +102,10 @@ void LaunchCombine(const Layer& layer, const Sorting& sorting, const TensorView&
   const TensorView& acc = args.acc ? *args.acc : args.out;
   const bool vectors = HasVectorRuns(args.out);
   const bool alike = acc.dtype == args.out.dtype && (!vectors || HasVectorRuns(acc));
-  // Few enough blocks that a pass with no tokens is soon over.
+  // One wave of blocks.
   const int columns = CeilDiv(problem.hidden, kThreads * kRun);
-  const Grid grid(columns, std::min(problem.tokens, CeilDiv(32 * layer.device.sm_count, columns)));
+  const Grid grid(columns,
+                  std::min(problem.tokens, std::max(6 * layer.device.sm_count / columns, 1)));
   NoteKernel("moe", "combine");
   Specialize(args.out.dtype, vectors, [&]<class T, class V>(T, V) {
     using Access = RowAccess<T, V::value>;
@@ -95,7 +114,7 @@ void LaunchCombine(const Layer& layer, const Sorting& sorting, const TensorView&
                                        sorting.is_known_early,
                                        problem.topk,
                                        problem.hidden,
-                                       Access(from),
+                                       Rows(from).matrix(),
                                        Access(args.out),
                                        Access(acc),
                                        args.acc.has_value(),

@@ -38,8 +38,9 @@ inline constexpr float kSortedCost = 2;
 // Only the streaming variant has settings.
 struct Schedule {
   float cost_us = 0;
-  int up_parts = 1, down_parts = 1;        // The warps that share out the K of a slab.
-  int up_prefetch = 0, down_prefetch = 0;  // Steps of each warp that L2 is asked for in advance.
+  int up_parts = 1, down_parts = 1;  // The warps that share out the K of a slab.
+  bool shares_sm = false;            // The down product starts beside the up product, if it fits.
+  bool loads_early = false;          // And then takes its first weights at once.
 
   std::string Label() const;
 };

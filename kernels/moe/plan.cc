@@ -27,7 +27,8 @@ Activation ActivationOf(MoeActivation activation) {
 }  // namespace
 
 std::string Schedule::Label() const {
-  return Concat("up", up_parts, ",down", down_parts, ",ahead", up_prefetch, "+", down_prefetch);
+  return Concat("up", up_parts, ",down", down_parts, shares_sm ? ",beside" : "",
+                loads_early ? ",early" : "");
 }
 
 std::span<const Variant> Variants() {

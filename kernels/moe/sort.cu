@@ -31,28 +31,27 @@ struct SortParams {
     return token < tokens ? token : tokens;
   }
 
-  // The whole block adds these tokens' pairs to `counters`.
-  __device__ void Count(int first_token, int end_token, int* counters) const {
+  // The whole block calls count(expert) for these tokens' pairs that are not skipped.
+  template <class Count>
+  __device__ __forceinline__ void ForEachPair(int first_token, int end_token, Count count) const {
+    constexpr int kIds = 8;
     const uint32_t end = end_token * topk;
-    for (uint32_t first = first_token * topk + threadIdx.x; first < end;
-         first += kInFlight * kThreads) {
-      int chosen[kInFlight];
+#pragma unroll 1
+    for (uint32_t first = first_token * topk + threadIdx.x; first < end; first += kIds * kThreads) {
+      int chosen[kIds];
+      choices.ExpertsOf(first, kThreads, end, chosen);
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        chosen[i] = first + i * kThreads < end ? choices.ExpertOf(first + i * kThreads) : -1;
-      }
-#pragma unroll
-      for (int expert : chosen) {
-        if (expert >= 0) atomicAdd(counters + expert, 1);
+      for (int i = 0; i < kIds; ++i) {
+        if (chosen[i] >= 0) count(chosen[i]);
       }
     }
   }
 
-  // The same for sections that were counted in advance.
+  // The whole block adds the sections that were counted in advance to `counters`.
   __device__ void AddSections(int first, int end, int* counters) const {
     for (int expert = threadIdx.x; first < end && expert < experts; expert += kThreads) {
       int sum = 0;
-#pragma unroll 8
+#pragma unroll 16
       for (int i = first; i < end; ++i) sum += sorting.counts[i * (experts + 1) + expert];
       atomicAdd(counters + expert, sum);
     }
@@ -64,7 +63,8 @@ __global__ void __launch_bounds__(kThreads) CountSections(const __grid_constant_
   for (int expert = threadIdx.x; expert <= p.experts; expert += kThreads) counters[expert] = 0;
   __syncthreads();
   AwaitPreviousKernel();
-  p.Count(p.SectionStart(blockIdx.x), p.SectionStart(blockIdx.x + 1), counters);
+  p.ForEachPair(p.SectionStart(blockIdx.x), p.SectionStart(blockIdx.x + 1),
+                [&](int expert) { atomicAdd(counters + expert, 1); });
   __syncthreads();
   int* const counts = p.sorting.counts + blockIdx.x * (p.experts + 1);
   int sum = 0;
@@ -201,8 +201,13 @@ __global__ void __launch_bounds__(kThreads)
 
   const int2 sections = SectionsOf(p, params.pass);
   if (block >= 0 && (section < sections.x || section >= sections.y)) return;
+  const auto count = [&](int expert) { atomicAdd(next_row + expert, 1); };
+  const int end =
+      block < 0 ? 0 : (first_token + min(sorting.block_tokens, p.tokens - first_token)) * p.topk;
+  int own_expert[1];
+  p.choices.ExpertsOf(first_token * p.topk + threadIdx.x, 0, end, own_expert);
   sorting.sections > 1 ? p.AddSections(sections.x, sections.y, next_row)
-                       : p.Count(0, p.tokens, next_row);
+                       : p.ForEachPair(0, p.tokens, count);
   __syncthreads();
   CountsToStarts(next_row, p.experts);
 
@@ -224,21 +229,21 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   p.AddSections(sections.x, section, next_row);
-  p.Count(p.SectionStart(section), first_token, next_row);
-  const int end = (first_token + min(sorting.block_tokens, p.tokens - first_token)) * p.topk;
+  p.ForEachPair(p.SectionStart(section), first_token, count);
   for (int first = first_token * p.topk; first < end; first += kThreads) {
-    const int count = min(kThreads, end - first), own = threadIdx.x;
-    const int expert = chosen[own] = own < count ? p.choices.ExpertOf(first + own) : -1;
+    const int pairs = min(kThreads, end - first), own = threadIdx.x;
+    if (first > first_token * p.topk) p.choices.ExpertsOf(first + own, 0, end, own_expert);
+    const int expert = chosen[own] = own_expert[0];
     __syncthreads();
     int row = -1;
     if (expert >= 0) {
       row = next_row[expert];
       for (int earlier = 0; earlier < own; ++earlier) row += chosen[earlier] == expert;
     }
-    if (own < count) sorting.rows[first + own] = rows[own] = row;
+    if (own < pairs) sorting.rows[first + own] = rows[own] = row;
     __syncthreads();
     if (expert >= 0) atomicAdd(next_row + expert, 1);
-    params.scatter.Run(p, first, count, rows);
+    params.scatter.Run(p, first, pairs, rows);
   }
 }
 

@@ -6,8 +6,8 @@
 namespace warpkiln::moe {
 namespace {
 
-// One of the layer's grouped products, in either format. It never splits K, so a row's bits depend
-// neither on its place nor on the other rows.
+// One of the layer's grouped products, in either format. A row's bits must not depend on its place,
+// which they would where an FP8 tile splits K.
 struct Product {
   const Layer& layer;
   Activations a;
@@ -22,7 +22,8 @@ struct Product {
     const auto with = [&](auto args, auto checked) {
       args.a = a.values, args.a_scale = a.scale, args.b = b, args.b_scale = b_scale;
       args.bias = bias, args.activation = activation, args.offsets = offsets, args.out = out;
-      args.batch_invariant = true, args.workspace = workspace;
+      args.batch_invariant = layer.args.batch_invariant || !layer.args.mx_format;
+      args.workspace = workspace;
       matmul::Call call = checked(args);
       call.groups.are_listed = true;
       call.gate = {layer.args.swiglu_alpha, layer.args.swiglu_limit};

@@ -111,6 +111,8 @@ Plan<V> CachedPlan(std::span<const V> table, const typename V::Problem& problem,
   thread_local std::string key;
   key.assign(reinterpret_cast<const char*>(&problem), sizeof(problem));
   key.append(reinterpret_cast<const char*>(&device), sizeof(device)).append(kernel);
+  const V* const rows = table.data();
+  key.append(reinterpret_cast<const char*>(&rows), sizeof(rows));
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
   if (plans.size() == kCapacity) plans.clear();
   return plans.emplace(key, ChoosePlan(table, problem, device, kernel)).first->second;

@@ -27,29 +27,29 @@ class GatheringLoop : public matmul::fp8::TileMainloop<kGatheringTileRows, kGath
     Matrix out_scale;
   };
 
-  // Eight lanes take a row. Rows past the tile keep what they had, and their sums are not stored.
+  // Four lanes take a row, and keep where its token lies. Rows past the tile's end repeat its last
+  // one or keep what they had, and their sums are not stored.
   static __device__ void Gather(const Params& own, matmul::Ring& ring, char* stages,
                                 OutputTile tile) {
     constexpr int kRowBytes = matmul::kRowBytes, kStageBytes = Base::Shape().stage_bytes(false);
+    constexpr int kOwnRows = kGatheringTileRows / 8;
     const int lane = sm90::LaneIndex(), rows = sm90::Uniform(tile.end_row - tile.row);
-    uint32_t tokens[kGatheringTileRows / 32];
+    uint32_t tokens[kOwnRows];
 #pragma unroll
-    for (int i = 0; i < kGatheringTileRows / 32; ++i) {
-      tokens[i] = own.sources[tile.row + min(32 * i + lane, rows - 1)];
-    }
-    const uint32_t first =
-        cute::cast_smem_ptr_to_uint(stages) + sm90::Swizzle<kRowBytes>(16 * lane);
-    const char* from = own.codes + lane % 8 * 16;
+    for (int i = 0; i < kOwnRows; ++i)
+      tokens[i] = own.sources[tile.row + min(8 * i + lane / 4, rows - 1)];
+    const uint32_t first = cute::cast_smem_ptr_to_uint(stages) +
+                           sm90::Swizzle<kRowBytes>(lane / 4 * kRowBytes + lane % 4 * 16);
+    const char* from = own.codes + lane % 4 * 16;
 #pragma unroll 1
     for (uint32_t k = 0; k < own.pitch; k += kRowBytes, from += kRowBytes, ring.Advance()) {
       const uint32_t to = first + ring.stage() * kStageBytes;
       ring.AwaitEmpty();
 #pragma unroll
-      for (int row = 0; row < kGatheringTileRows; row += 4) {
-        if (row % 16 == 0 && row >= rows) break;
-        const uint32_t token = __shfl_sync(~0u, tokens[row / 32], row % 32 + lane / 8);
-        sm80::CopyChunkAsync((to ^ row % 8 * 16) + row * kRowBytes,
-                             from + uint64_t{token} * own.pitch, row + lane / 8 < rows);
+      for (int i = 0; i < kOwnRows; ++i) {
+        if (i % 4 == 0 && 8 * i >= rows) break;
+        const char* row = from + uint64_t{tokens[i]} * own.pitch;
+        for (int half : {0, 64}) sm80::CopyChunkAsync((to ^ half) + 8 * i * kRowBytes, row + half);
       }
       sm90::ArriveAfterCopies(ring.full(), false);
     }

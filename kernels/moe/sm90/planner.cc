@@ -19,7 +19,7 @@ double LikelyExperts(const Problem& problem) {
 double WarpSteps(double slabs, int steps, int parts) {
   const int teams = kStreamWarps / parts;
   const double rounds = slabs > 4 * teams ? slabs / teams + 0.5 : std::ceil(slabs / teams);
-  return rounds * (CeilDiv(steps, parts) + (parts > 1 ? 0.5 : 0.25));
+  return rounds * (CeilDiv(steps, parts) + (parts > 1 ? 2.5 : 1));
 }
 
 const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
@@ -57,8 +57,7 @@ std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts&
   const double down_slabs = groups * (problem.hidden / kSlabRows) / device.sm_count;
   const int up_steps = StepsOf(problem, problem.hidden),
             down_steps = StepsOf(problem, problem.inner);
-  // An expert's weights are read again for each eight of its tokens.
-  const bool is_sparse = problem.tokens <= kFewTokens || problem.pairs() <= 3 * problem.all_experts;
+  const bool is_sparse = problem.tokens <= kFewTokens;
   std::vector<Schedule> schedules;
   for (int up = 1; up <= std::min(kStreamWarps, up_steps); ++up) {
     for (int down = 1; down <= std::min(kStreamWarps, down_steps); ++down) {
@@ -66,13 +65,9 @@ std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts&
       const double steps =
           WarpSteps(up_slabs, up_steps, up) + WarpSteps(down_slabs, down_steps, down);
       const float cost = (is_sparse ? 0 : kSortedCost) + steps / (steps + 100);
-      schedules.push_back({cost, up, down, 4, 4});
-      for (const int first : {0, 4, 8}) {
-        for (const int second : {-4, 0, 4, 8}) {
-          if (first != 4 || second != 4)
-            schedules.push_back({cost + 0.5f, up, down, first, second});
-        }
-      }
+      schedules.push_back({cost, up, down, true});
+      schedules.push_back({cost + 0.5f, up, down, true, true});
+      schedules.push_back({cost + 0.5f, up, down});
     }
   }
   return schedules;
@@ -93,9 +88,9 @@ const char* GatheringRefusal(const Problem& problem, const DeviceFacts& device) 
 
 std::vector<Schedule> GatheringSchedules(const Problem& problem, const DeviceFacts& device) {
   const double rows = double(problem.pairs()) * problem.experts / problem.all_experts;
-  const double tiles = std::max(LikelyExperts(problem), rows / kGatheringTileRows) *
-                       CeilDiv(problem.up_rows(), kGatheringTileCols);
-  return {{kSortedCost + (tiles >= device.sm_count ? -0.5f : 0.5f)}};
+  // Until most rows of its tiles are used, smaller tiles read the weights faster.
+  const bool is_full = rows >= LikelyExperts(problem) * kGatheringTileRows / 2;
+  return {{kSortedCost + (is_full ? -0.5f : 0.5f)}};
 }
 
 }  // namespace warpkiln::moe

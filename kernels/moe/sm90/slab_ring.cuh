@@ -47,20 +47,6 @@ struct Walk {
     steps = weights.parts.Divide((part + 1) * weights.steps).quotient - first_step;
   }
 
-  // Asks L2 for this warp's first `count` steps.
-  __device__ void Prefetch(const StreamWeights& weights, const PairGroup* groups, int count) const {
-    const int lane = sm90::LaneIndex(), start = first_step * kStepBytes;
-#pragma unroll 1
-    for (int slab = first + team; slab < end && count > 0; slab += weights.teams, count -= steps) {
-      const auto [group, index] = weights.slabs.Divide(slab);
-      if (lane < kSlabRows) {
-        PrefetchBytes(weights.Row(groups[group].expert, index * kSlabRows + lane) + start,
-                      min(min(count, steps) * kStepBytes, weights.row_bytes - start));
-      }
-      __syncwarp();
-    }
-  }
-
   int first, end;  // The block's slabs.
   int team, part;
   int first_step, steps;
@@ -84,8 +70,10 @@ class SlabRing {
         stage_(first_),
         slab_(walk.first + walk.team) {}
 
-  // Whether the last copy has started.
-  __device__ bool is_drained() const { return left_ == 0 && slab_ >= walk_.end; }
+  __device__ __forceinline__ void Start() {
+#pragma unroll 1
+    for (int i = 0; i < kRingStages; ++i) Refill();
+  }
 
   __device__ __forceinline__ StepWeights Take() const {
     const int lane = sm90::LaneIndex();

@@ -1,7 +1,7 @@
 // The expert layer for few tokens, whose time is that of reading the chosen experts once.
 //
-// One kernel runs both products, and each of its blocks reads the ids itself. The up product asks
-// L2 for the down product's first weights as it ends, so DRAM stays busy between the two.
+// One kernel runs both products, and each of its blocks reads the ids itself. So the down product
+// knows its weights before the up product has ended.
 #include "kernels/common/log.h"
 #include "kernels/copy/copy.h"
 #include "kernels/matmul/epilogues/finish.cuh"
@@ -17,7 +17,7 @@ struct StreamParams {
   bool has_one_input;  // Every group has the same one.
   bool a_is_float16, splits_inputs;
   int tokens, pairs, group_pairs;
-  int own_prefetch, next_prefetch;  // Steps for each warp.
+  bool loads_early;  // Its first weights, before the previous kernel has ended.
   Divisor blocks;
   Choices choices;
   StreamLayout layout;
@@ -28,17 +28,13 @@ struct StreamParams {
   matmul::GlobalScales global_scales;
   matmul::Epilogue epilogue;
   int *rows, *token_range;  // For the weighted sum.
-  StreamWeights next_weights;
 };
 
 template <class Steps>
 class StreamBlock {
  public:
   __device__ StreamBlock(const StreamParams& p, int groups)
-      : p_(p),
-        group_count_(groups),
-        walk_(p.weights, groups, p.blocks),
-        ring_(p.weights, walk_, Groups(p)) {}
+      : p_(p), walk_(p.weights, groups, p.blocks), ring_(p.weights, walk_, Groups(p)) {}
 
   template <class T>
   static __device__ T* At(int offset) {
@@ -48,9 +44,9 @@ class StreamBlock {
     return At<PairGroup>(p.layout.groups);
   }
 
-  __device__ void Prefetch() const { walk_.Prefetch(p_.weights, Groups(p_), p_.own_prefetch); }
-
   __device__ __forceinline__ void Run() {
+    if (p_.loads_early) ring_.Start();
+    if (!p_.is_up) AwaitPreviousKernel();
     const Divisor& slabs = p_.weights.slabs;
     int slab = walk_.first + walk_.team, round = 0;
 #pragma unroll 1
@@ -60,13 +56,13 @@ class StreamBlock {
                           ? walk_.end
                           : min(walk_.end, (group + kStagedGroups) * int(slabs.value()));
       if (first > walk_.first) __syncthreads();
-      Stage(group, !p_.has_one_input && end > (group + 1) * slabs.value(), first == walk_.first);
+      Stage(group, !p_.has_one_input && end > (group + 1) * slabs.value(),
+            first == walk_.first && !p_.loads_early);
       __syncthreads();
 #pragma unroll 1
       for (; slab < end; slab += p_.weights.teams) MultiplySlab(slab, group, round++);
       first = end;
     }
-    PrefetchNext();
   }
 
  private:
@@ -92,19 +88,9 @@ class StreamBlock {
                                                            row * p_.a.row_stride + run.k);
         run.values = {{from[0], from[1]}};
       }
-      if (starts_ring && first + kStreamThreads >= items) {
-#pragma unroll 1
-        for (int i = 0; i < kRingStages; ++i) ring_.Refill();
-      }
+      if (starts_ring && first + kStreamThreads >= items) ring_.Start();
       Steps::Stage(p_.layout, run);
     }
-  }
-
-  __device__ __forceinline__ void PrefetchNext() {
-    if (next_prefetch_ == 0) return;
-    Walk(p_.next_weights, group_count_, p_.blocks)
-        .Prefetch(p_.next_weights, Groups(p_), next_prefetch_);
-    next_prefetch_ = 0;
   }
 
   __device__ __forceinline__ void MultiplySlab(int slab, int first_group, int round) {
@@ -130,10 +116,7 @@ class StreamBlock {
                 expert, row);
     float sum[4] = {};
 #pragma unroll 1
-    for (int left = walk_.steps; left > 0; --left) {
-      if (__builtin_expect(ring_.is_drained(), false)) PrefetchNext();
-      steps.Multiply(ring_, sum);
-    }
+    for (int left = walk_.steps; left > 0; --left) steps.Multiply(ring_, sum);
 
     if (p_.weights.parts.value() > 1) AddParts(round, finishes, sum);
     if (!finishes) return;
@@ -181,10 +164,8 @@ class StreamBlock {
   }
 
   const StreamParams& p_;
-  const int group_count_;
   const Walk walk_;
   SlabRing<Steps::kScaleBytes> ring_;
-  int next_prefetch_ = p_.next_prefetch;
 };
 
 // The up product has awaited whatever wrote the ids and the weights before the down product starts.
@@ -198,15 +179,11 @@ __global__ void __launch_bounds__(kStreamThreads, 2)
   const int expert = pair < p.pairs ? p.choices.ExpertOf(pair) : -1;
   const int groups = GroupPairs(expert, p.pairs, p.group_pairs,
                                 Block::template At<int>(p.layout.experts), Block::Groups(p));
-  Block block(p, groups);
-  block.Prefetch();
-  if (!p.is_up) {
-    AwaitPreviousKernel();
-  } else if (blockIdx.x == gridDim.x - 1) {
+  if (p.is_up && blockIdx.x == gridDim.x - 1) {
     if (pair < p.pairs) p.rows[pair] = expert < 0 ? -1 : pair;
     if (pair < 2) p.token_range[pair] = pair * p.tokens;
   }
-  block.Run();
+  Block(p, groups).Run();
 }
 
 static StreamWeights WeightsOf(const Problem& problem, const TensorView& b,
@@ -242,39 +219,44 @@ static void LaunchProducts(const Layer& layer, const TensorView& x, const Tensor
   const StreamWeights both[] = {
       WeightsOf(problem, args.w_down, *args.w_down_scale, Activation::kNone, schedule.down_parts),
       WeightsOf(problem, args.w_up, *args.w_up_scale, problem.activation, schedule.up_parts)};
+  const StreamLayout layouts[] = {{problem, problem.inner, schedule.down_parts, group_pairs},
+                                  {problem, problem.hidden, schedule.up_parts, group_pairs}};
+  // Two blocks of one product on an SM would leave another SM idle, so a block takes over half of
+  // shared memory. The down product may take the rest, since it starts while every SM is so taken.
+  const int half = device.SharedBudget(2), up_bytes = std::max(layouts[true].bytes, half + 1);
+  const bool shares_sm =
+      schedule.shares_sm && up_bytes + layouts[false].bytes + 2 * kStaticBytes <= 2 * half;
+  const int bytes[] = {std::max(layouts[false].bytes, shares_sm ? 0 : half + 1), up_bytes};
   for (const bool is_up : {true, false}) {
     const TensorView& a = is_up ? x : inner;
     const std::optional<TensorView>& bias = is_up ? args.up_bias : args.down_bias;
     const StreamWeights& weights = both[is_up];
-    const StreamParams p{
-        .is_up = is_up,
-        .has_one_input = is_up && problem.tokens == 1,
-        .a_is_float16 = a.dtype == DType::kFloat16,
-        .splits_inputs = ColumnsOfPair(problem) > 1,
-        .tokens = problem.tokens,
-        .pairs = problem.pairs(),
-        .group_pairs = group_pairs,
-        .own_prefetch = is_up ? schedule.up_prefetch : std::max(-schedule.down_prefetch, 0),
-        .next_prefetch = is_up ? std::max(schedule.down_prefetch, 0) : 0,
-        .blocks = Divisor(device.sm_count),
-        .choices = Choices(args),
-        .layout = StreamLayout(problem, a.shape[-1], weights.parts.value(), group_pairs),
-        .weights = weights,
-        .k = int(a.shape[-1]),
-        .runs = Divisor(weights.steps * Steps::kStepValues / 16),
-        .a = Rows(a).matrix(),
-        .global_scales =
-            matmul::GlobalScales::Of(is_up ? args.w_up_global_scale : args.w_down_global_scale),
-        .epilogue = {.out = MatrixStack::Of(is_up ? inner : results),
-                     .bias = bias ? Rows(*bias).matrix() : Matrix{},
-                     .activation = is_up ? problem.activation : Activation::kNone,
-                     .gate = {args.swiglu_alpha, args.swiglu_limit}},
-        .rows = sorting.rows,
-        .token_range = sorting.tokens,
-        .next_weights = both[false]};
+    const StreamParams p{.is_up = is_up,
+                         .has_one_input = is_up && problem.tokens == 1,
+                         .a_is_float16 = a.dtype == DType::kFloat16,
+                         .splits_inputs = ColumnsOfPair(problem) > 1,
+                         .tokens = problem.tokens,
+                         .pairs = problem.pairs(),
+                         .group_pairs = group_pairs,
+                         .loads_early = !is_up && (schedule.loads_early || !shares_sm),
+                         .blocks = Divisor(device.sm_count),
+                         .choices = Choices(args),
+                         .layout = layouts[is_up],
+                         .weights = weights,
+                         .k = int(a.shape[-1]),
+                         .runs = Divisor(weights.steps * Steps::kStepValues / 16),
+                         .a = Rows(a).matrix(),
+                         .global_scales = matmul::GlobalScales::Of(
+                             is_up ? args.w_up_global_scale : args.w_down_global_scale),
+                         .epilogue = {.out = MatrixStack::Of(is_up ? inner : results),
+                                      .bias = bias ? Rows(*bias).matrix() : Matrix{},
+                                      .activation = is_up ? problem.activation : Activation::kNone,
+                                      .gate = {args.swiglu_alpha, args.swiglu_limit}},
+                         .rows = sorting.rows,
+                         .token_range = sorting.tokens};
     NoteKernel("moe", "sm90_stream");
-    Launch<StreamProduct<Steps>>(
-        {unsigned(device.sm_count), kStreamThreads, p.layout.bytes, 1, true}, p, stream);
+    Launch<StreamProduct<Steps>>({unsigned(device.sm_count), kStreamThreads, bytes[is_up], 1, true},
+                                 p, stream);
   }
 }
 

@@ -7,7 +7,6 @@
 
 namespace warpkiln::moe {
 
-// With few tokens a block takes half an SM, so the down product starts beside the up product.
 inline constexpr int kStreamWarps = 12, kStreamThreads = 32 * kStreamWarps;
 inline constexpr int kMaxStreamPairs = kStreamThreads;
 
@@ -37,6 +36,8 @@ constexpr int ColumnsOfPair(const Problem& problem) {
   return problem.format.is_mx() && problem.x_is_float16 ? 2 : 1;
 }
 
+inline constexpr int kStaticBytes = 256;  // At most, of shared memory.
+
 // Offsets in shared memory, which starts with the warps' rings.
 struct StreamLayout {
   StreamLayout(const Problem& problem, int k, int parts, int group_pairs) {
@@ -61,7 +62,7 @@ struct StreamLayout {
 
 // The most pairs in a group: a power of two, or 0 if not even one fits in shared memory.
 inline int GroupPairsOf(const Problem& problem, const DeviceFacts& device) {
-  constexpr int kStaticBytes = 1024, kMaxK = 1 << 20;
+  constexpr int kMaxK = 1 << 20;
   const int k = std::max(problem.hidden, problem.inner);
   int pairs = std::min<int>(std::bit_ceil<uint32_t>(problem.tokens),
                             kGroupColumns / ColumnsOfPair(problem));

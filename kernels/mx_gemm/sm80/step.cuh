@@ -10,9 +10,11 @@
 
 namespace warpkiln::matmul::mx {
 
-// The two 8-bit formats share a kernel.
-template <class Tile, int kBits, bool kIsNvfp4 = false>
+template <class Tile, MxFormat kFormat>
 class WideningStep {
+  static constexpr int kBits = 8 / ValuesPerByte(kFormat);
+  static constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4;
+
  public:
   using TileT = Tile;
 
@@ -30,8 +32,7 @@ class WideningStep {
         weight_offset_(
             Weights::Offset(place.warp_row + sm80::Lane() / 4, sm80::Lane() % 4 * kBlockChunks)),
         token_offset_(
-            Tokens::Offset(place.warp_token + sm80::Lane() / 4, sm80::Lane() % 4 * kOctets)),
-        is_e5m2_(product.b.first.dtype == DType::kE5M2) {}
+            Tokens::Offset(place.warp_token + sm80::Lane() / 4, sm80::Lane() % 4 * kOctets)) {}
 
   __device__ __forceinline__ void Advance(int next_step) {
 #pragma unroll
@@ -42,14 +43,42 @@ class WideningStep {
     scales_.Fetch(next_step);
   }
 
+  // The loop over a block's halves stays a loop: unrolled, it makes ptxas load too far ahead.
   template <int kDown, int kAcross>
   __device__ __forceinline__ void Multiply(sm80::Stage stage, Tile::Sums& sums) const {
-    if constexpr (kBits == 4) {
-      MultiplyAs<MxFormat::kE2M1, kDown, kAcross>(stage, sums);
-    } else if (is_e5m2_) {
-      MultiplyAs<MxFormat::kE5M2, kDown, kAcross>(stage, sums);
-    } else {
-      MultiplyAs<MxFormat::kE4M3, kDown, kAcross>(stage, sums);
+#pragma unroll 1
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t weights = (stage.weights + weight_offset_) ^ half * sizeof(Half);
+      const uint32_t tokens = (stage.tokens + token_offset_) ^ half * 2 * sm80::kChunkBytes;
+      Half codes[2 * kDown];
+#pragma unroll
+      for (int i = 0; i < 2 * kDown; ++i)
+        sm80::LoadWords(Weights::Move(weights, 8 * i, 0), codes[i]);
+#pragma unroll
+      for (int octet = 0; octet < 2; ++octet) {
+        uint32_t a[2 * kDown][4];
+#pragma unroll
+        for (int i = 0; i < kDown; ++i) {
+          const auto factors = BitCast<__nv_bfloat162>(
+              kIsNvfp4 ? Pack(DecodeNvfp4Scales(factors_[i], half)) : factors_[i]);
+          Decode(codes[2 * i], octet, __low2bfloat162(factors), a[2 * i]);
+          Decode(codes[2 * i + 1], octet, __high2bfloat162(factors), a[2 * i + 1]);
+        }
+#pragma unroll
+        for (int j = 0; j < kAcross; ++j) {
+          uint32_t b[4];
+          sm80::LoadWords(Tokens::Move(tokens, 8 * j, octet), b);
+#pragma unroll
+          for (int w = 0; w < 4; w += 2) {
+#pragma unroll
+            for (int i = 0; i < kDown; ++i) {
+              const uint32_t *upper = a[2 * i] + w, *lower = a[2 * i + 1] + w;
+              sm80::Mma<DType::kBFloat16>(sums[i][j], {upper[0], lower[0], upper[1], lower[1]},
+                                          b[w], b[w + 1]);
+            }
+          }
+        }
+      }
     }
   }
 
@@ -81,7 +110,6 @@ class WideningStep {
   using Half = uint32_t[kBits / 2];  // The codes of two octets.
 
   // Two multiplications, since their product may be out of range. Only the second can round.
-  template <MxFormat kFormat>
   static __device__ __forceinline__ void Decode(const Half& codes, int octet, __nv_bfloat162 factor,
                                                 uint32_t (&pairs)[4]) {
     sm80::NanWatch watch;
@@ -89,7 +117,7 @@ class WideningStep {
     for (int pair = 0; pair < 4; ++pair) {
       const uint32_t word = codes[kBits == 4 ? octet : 2 * octet + pair / 2];
       __nv_bfloat162 values;
-      if constexpr (kFormat == MxFormat::kE2M1) {
+      if constexpr (kBits == 4) {
         values = __hmul2(BitCast<__nv_bfloat162>(sm80::WidenE2M1(word, pair)),
                          __float2bfloat162_rn(0x1p126f));
       } else if constexpr (kFormat == MxFormat::kE4M3) {
@@ -104,48 +132,8 @@ class WideningStep {
     watch.Mark(pairs[3]);
   }
 
-  // The loop over a block's halves stays a loop: unrolled, it makes ptxas load too far ahead.
-  template <MxFormat kFormat, int kDown, int kAcross>
-  __device__ __forceinline__ void MultiplyAs(sm80::Stage stage, Tile::Sums& sums) const {
-#pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t weights = (stage.weights + weight_offset_) ^ half * sizeof(Half);
-      const uint32_t tokens = (stage.tokens + token_offset_) ^ half * 2 * sm80::kChunkBytes;
-      Half codes[2 * kDown];
-#pragma unroll
-      for (int i = 0; i < 2 * kDown; ++i)
-        sm80::LoadWords(Weights::Move(weights, 8 * i, 0), codes[i]);
-#pragma unroll
-      for (int octet = 0; octet < 2; ++octet) {
-        uint32_t a[2 * kDown][4];
-#pragma unroll
-        for (int i = 0; i < kDown; ++i) {
-          const auto factors = BitCast<__nv_bfloat162>(
-              kIsNvfp4 ? Pack(DecodeNvfp4Scales(factors_[i], half)) : factors_[i]);
-          Decode<kFormat>(codes[2 * i], octet, __low2bfloat162(factors), a[2 * i]);
-          Decode<kFormat>(codes[2 * i + 1], octet, __high2bfloat162(factors), a[2 * i + 1]);
-        }
-#pragma unroll
-        for (int j = 0; j < kAcross; ++j) {
-          uint32_t b[4];
-          sm80::LoadWords(Tokens::Move(tokens, 8 * j, octet), b);
-#pragma unroll
-          for (int w = 0; w < 4; w += 2) {
-#pragma unroll
-            for (int i = 0; i < kDown; ++i) {
-              const uint32_t *upper = a[2 * i] + w, *lower = a[2 * i + 1] + w;
-              sm80::Mma<DType::kBFloat16>(sums[i][j], {upper[0], lower[0], upper[1], lower[1]},
-                                          b[w], b[w + 1]);
-            }
-          }
-        }
-      }
-    }
-  }
-
-  WeightScales<Tile, std::conditional_t<kIsNvfp4, uint16_t, uint8_t>> scales_;
+  WeightScales<Tile, ScaleCodes<kFormat>> scales_;
   uint32_t weight_offset_, token_offset_;
-  bool is_e5m2_;
   uint32_t factors_[Tile::kDown];  // For rows g and g + 8 of each MMA. NVFP4's are still codes.
 };
 

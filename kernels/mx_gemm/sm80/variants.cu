@@ -5,22 +5,25 @@
 namespace warpkiln::matmul::mx {
 
 template <class Tile>
-struct ByWeightBits {
+struct ByFormat {
   using TileT = Tile;
 
   static auto With(const Problem& problem, auto body) {
-    if (problem.b_format.is_nvfp4()) return body((WideningStep<Tile, 4, true>*)nullptr);
-    if (problem.b_format.mx() == MxFormat::kE2M1) return body((WideningStep<Tile, 4>*)nullptr);
-    return body((WideningStep<Tile, 8>*)nullptr);
+    using enum MxFormat;
+    const MxFormat format = problem.b_format.mx();
+    if (format == kNvfp4) return body((WideningStep<Tile, kNvfp4>*)nullptr);
+    if (format == kE2M1) return body((WideningStep<Tile, kE2M1>*)nullptr);
+    if (format == kE4M3) return body((WideningStep<Tile, kE4M3>*)nullptr);
+    return body((WideningStep<Tile, kE5M2>*)nullptr);
   }
 };
 
 void AddSm80Variants(Table& table) {
-  table.push_back(sm80::MakeVariant<ByWeightBits<sm80::MediumTile>>("sm80"));
+  table.push_back(sm80::MakeVariant<ByFormat<sm80::MediumTile>>("sm80"));
 #ifndef WARPKILN_FAST_BUILD
-  table.push_back(sm80::MakeVariant<ByWeightBits<sm80::StreamingTile>>("sm80"));
+  table.push_back(sm80::MakeVariant<ByFormat<sm80::StreamingTile>>("sm80"));
   // Each weight is decoded by one warp only.
-  table.push_back(sm80::MakeVariant<ByWeightBits<sm80::Tile<128, 128, 128, 32, 1>>>("sm80"));
+  table.push_back(sm80::MakeVariant<ByFormat<sm80::Tile<128, 128, 128, 32, 1>>>("sm80"));
 #endif
 }
 

@@ -15,10 +15,12 @@ from warpkiln.reference._product import activate
 
 @cache
 def _silu_kernel() -> Any:
+    global tl  # Where Triton looks for it.
     import triton
     import triton.language as tl
 
-    def silu_and_multiply(y: Any, out: Any, inner: Any, width: tl.constexpr) -> None:
+    # Triton compiles annotations too, and knows none for a tensor.
+    def silu_and_multiply(y, out, inner, width: tl.constexpr):  # type: ignore[no-untyped-def]
         row, cols = tl.program_id(1).to(tl.int64), tl.program_id(0) * width + tl.arange(0, width)
         gate = tl.load(y + 2 * row * inner + cols, cols < inner).to(tl.float32)
         up = tl.load(y + (2 * row + 1) * inner + cols, cols < inner).to(tl.float32)
