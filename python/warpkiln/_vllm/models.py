@@ -8,11 +8,12 @@ from torch import Tensor
 
 Tensors = Iterator[tuple[str, Tensor]]
 
+_KEPT = ["lm_head", *(f"model.layers.{i}.mlp.gate" for i in range(48))]
 _FP8 = {
     "quant_method": "fp8",
     "activation_scheme": "dynamic",
     "weight_block_size": [128, 128],
-    "modules_to_not_convert": ["lm_head", *(f"model.layers.{i}.mlp.gate" for i in range(48))],
+    "modules_to_not_convert": _KEPT,
 }
 _COMMON = {"dtype": "bfloat16", "max_position_embeddings": 32768, "tie_word_embeddings": False}
 _QWEN3 = {
@@ -95,6 +96,26 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "sliding_window": None,
     },
 }
+_BY_CHANNEL = {
+    "targets": ["Linear"],
+    "weights": {"type": "float", "num_bits": 8, "strategy": "channel"},
+    "input_activations": {"type": "float", "num_bits": 8, "strategy": "token", "dynamic": True},
+}
+# Qwen3-30B-A3B in other formats, laid out as compressed-tensors and ModelOpt do.
+_FORMATS: dict[str, dict[str, Any]] = {
+    "fp8-channel": {
+        "quant_method": "compressed-tensors",
+        "format": "float-quantized",
+        "config_groups": {"group_0": _BY_CHANNEL},
+    },
+    "fp8-tensor": {"quant_method": "modelopt", "quant_algo": "FP8"},
+    "nvfp4": {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4", "group_size": 16},
+}
+CONFIGS |= {
+    f"qwen3-30b-a3b-{name}": CONFIGS["qwen3-30b-a3b"]
+    | {"quantization_config": entries | {"ignore": _KEPT}}
+    for name, entries in _FORMATS.items()
+}
 
 
 def config(model: str, layers: int | None) -> dict[str, Any]:
@@ -116,7 +137,10 @@ class Checkpoint:
         self.config, self.device = config, device
         self.generator = torch.Generator(device).manual_seed(0)
         self.is_gpt_oss = config.model_type == "gpt_oss"
-        self.is_fp8 = getattr(config, "quantization_config", {}).get("quant_method") == "fp8"
+        entries = getattr(config, "quantization_config", {})
+        self.format = (
+            entries.get("quant_algo") or entries.get("format") or entries.get("quant_method")
+        )
 
     def __iter__(self) -> Tensors:
         vocabulary, hidden = self.config.vocab_size, self.config.hidden_size
@@ -193,16 +217,34 @@ class Checkpoint:
             yield f"{name}.experts.{part}_bias", self._normal(0.1, experts, n)
 
     def _linear(self, name: str, n: int, k: int, has_bias: bool = False) -> Tensors:
-        if self.is_fp8:
-            yield f"{name}.weight", self._normal(64, n, k).clamp_(-448, 448).to(torch.float8_e4m3fn)
-            scales = self._empty(n // 128, k // 128, dtype=torch.float32)
-            size = k**-0.5 / 64
-            scales.uniform_(size / 2, 1.4 * size, generator=self.generator)
-            yield f"{name}.weight_scale_inv", scales
+        if self.format in ("fp8", "float-quantized", "FP8"):
+            yield from self._fp8(name, n, k)
+        elif self.format == "W4A16_NVFP4":
+            # Random codes are about 3 in size, and these scales about 64.
+            yield f"{name}.weight", self._bytes(0, 256, n, k // 2)
+            yield f"{name}.weight_scale", self._bytes(96, 112, n, k // 16).view(torch.float8_e4m3fn)
+            yield f"{name}.weight_scale_2", self._one(k**-0.5 / 220)
         else:
             yield f"{name}.weight", self._normal(k**-0.5, n, k)
         if has_bias:
             yield f"{name}.bias", self._normal(0.1, n)
+
+    def _fp8(self, name: str, n: int, k: int) -> Tensors:
+        yield f"{name}.weight", self._normal(64, n, k).clamp_(-448, 448).to(torch.float8_e4m3fn)
+        size = k**-0.5 / 64
+        if self.format == "FP8":
+            yield f"{name}.weight_scale", self._one(size)
+            yield f"{name}.input_scale", self._one(2**-4)
+            return
+        key, grid = ("_inv", (n // 128, k // 128)) if self.format == "fp8" else ("", (n, 1))
+        scales = self._empty(*grid, dtype=torch.float32)
+        yield (
+            f"{name}.weight_scale{key}",
+            scales.uniform_(size / 2, 1.4 * size, generator=self.generator),
+        )
+
+    def _one(self, value: float) -> Tensor:
+        return self._empty(dtype=torch.float32).fill_(value)
 
     def _norm(self, size: int) -> Tensor:
         return 1 + self._normal(0.2, size)

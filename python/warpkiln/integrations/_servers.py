@@ -19,6 +19,7 @@ TESTED = {"vllm": "0.35", "sglang": "1.0"}
 _PARTS = {
     "vllm": {
         **dict.fromkeys(("linear", "experts", "routing", "layers", "attention", "lm_head"), True),
+        **dict.fromkeys(("fp8_channel", "nvfp4"), False),
         "parallel": False,
     },
     "sglang": {"linear": True, "experts": False, "routing": False},
@@ -122,7 +123,8 @@ def linear(
 
 def cache_key() -> str:
     """What a server's compiled graphs depend on: whether they call us, and how."""
-    schemas = [str(getattr(torch.ops.warpkiln, op).default._schema) for op in ("fp8_gemm", "gemm")]
+    ops = ("fp8_gemm", "mx_gemm", "gemm")
+    schemas = [str(getattr(torch.ops.warpkiln, op).default._schema) for op in ops]
     releases = [wheel.version for wheel in metadata.distributions(name="warpkiln")]
     return f"{releases[:1]} {_setting()} {sorted(_switches().items())} {schemas}"
 

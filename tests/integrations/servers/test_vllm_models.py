@@ -5,6 +5,7 @@ vLLM's attention and expert kernels need a GPU, so whole engines are left to `wa
 
 import contextlib
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +23,8 @@ from vllm.model_executor.model_loader import get_model
 from vllm.plugins import load_general_plugins
 
 import warpkiln as wk
+from tests.integrations.comparing import FP8_BOUND, MX_BOUND
+from tests.support.fp8 import E4M3
 from warpkiln._vllm import engine, models
 from warpkiln.integrations.vllm import _attention, _routing
 
@@ -39,6 +42,9 @@ SMALL = {
     "num_experts_per_tok": 2,
 }
 PAGE = 16
+PUBLISHED = Path(__file__).parents[1] / "data"
+QUANTIZATION = "vllm.model_executor.layers.quantization"
+COMPRESSED = f"{QUANTIZATION}.compressed_tensors.compressed_tensors_moe.compressed_tensors_moe"
 
 
 @pytest.fixture
@@ -48,12 +54,16 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     monkeypatch.setattr("vllm.model_executor.models.registry._run_in_subprocess", lambda f: f())
     monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)
-    # vLLM builds the routers and MXFP4 layers of a GPU, whose kernels we then replace.
+    # vLLM builds the routers and expert layers of a GPU, whose kernels we then replace.
     monkeypatch.setattr(router_factory, "current_platform", SimpleNamespace(is_cpu=lambda: False))
-    monkeypatch.setattr(
-        "vllm.model_executor.layers.quantization.mxfp4.select_mxfp4_moe_backend",
-        lambda config: (None, None),
-    )
+    for chooser in (
+        f"{QUANTIZATION}.mxfp4.select_mxfp4",
+        f"{QUANTIZATION}.modelopt.select_fp8",
+        f"{QUANTIZATION}.modelopt.select_nvfp4",
+        f"{COMPRESSED}_w8a8_fp8.select_fp8",
+        f"{COMPRESSED}_w4a4_nvfp4.select_nvfp4",
+    ):
+        monkeypatch.setattr(f"{chooser}_moe_backend", lambda config, **_: (None, None))
     # On a CPU, vLLM would pack 16-bit weights for its own kernels.
     for module in ("utils", "vocab_parallel_embedding"):
         monkeypatch.setattr(
@@ -65,11 +75,14 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setattr(_attention.PromptWatch, "start", lambda: None)
 
     def load(name, changes=(), **options):
-        entries = {**models.config(name, 2), **SMALL, **dict(changes)}
-        (tmp_path / "config.json").write_text(json.dumps(entries))
+        """`name` is one of our seeded models, or of the checkpoints that others wrote."""
+        folder = PUBLISHED / name
+        if name in models.CONFIGS:
+            entries = {**models.config(name, 2), **SMALL, **dict(changes)}
+            (tmp_path / "config.json").write_text(json.dumps(entries))
+            folder, options["load_format"] = tmp_path, engine.register_loader()
         config = EngineArgs(
-            str(tmp_path),
-            load_format=engine.register_loader(),
+            str(folder),
             skip_tokenizer_init=True,
             enforce_eager=True,
             max_model_len=256,
@@ -135,6 +148,55 @@ def test_the_chain_computes_what_vllms_layers_do(load, name, announced):
         assert 0 < error(*pair) < 0.06
     logits = model.compute_logits(ours[0])
     assert torch.equal(logits, wk.gemm(ours[0], model.lm_head.weight, trans_b=True))
+
+
+@pytest.mark.parametrize("format", ["fp8-channel", "fp8-tensor", "nvfp4"])
+def test_the_chain_takes_the_other_formats(load, format, announced, monkeypatch):
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+fp8_channel,+nvfp4")
+    model, config = load(f"qwen3-30b-a3b-{format}", {"num_experts_per_tok": 8})
+    (taken,) = announced()
+    assert "2 expert layers" in taken and "2 decoder layers as one chain" in taken
+    for pair in zip(decode(model, config), decode(model.forward.theirs, config), strict=True):
+        assert 0 < error(*pair) < 0.06
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"compressed-tensors-{format}" for format in ("fp8", "fp8_dynamic", "nvfp4a16")),
+        *(f"modelopt-{format}" for format in ("fp8", "nvfp4")),
+    ],
+)
+def test_a_publishers_checkpoint_computes_what_its_values_do(load, name, announced, monkeypatch):
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+fp8_channel,+nvfp4")
+    # vLLM gives q, k and v one FP8 scale, with a kernel for GPUs.
+    monkeypatch.setattr(
+        "vllm._custom_ops.scaled_fp8_quant", lambda x, scale: ((x / scale).to(E4M3), scale)
+    )
+    model, config = load(name)
+    format, bound = ("NVFP4", MX_BOUND) if "nvfp4" in name else ("FP8", FP8_BOUND)
+    assert f"2 {format} linear layers" in announced()[-1] and "1 expert layers" in announced()[-1]
+    with pytest.warns(UserWarning, match="found no FP8"):
+        exact = wk.from_pretrained(PUBLISHED / name, exclude="layers", dtype=torch.float32)
+    ours, theirs = model.model.layers[0], exact.model.layers[0]
+    torch.manual_seed(0)
+    x = torch.randn(5, 160, dtype=torch.bfloat16) / 2
+    with set_forward_context(None, config):
+        assert error(ours.mlp(x), theirs.mlp(x[None].float())[0]) < bound
+    output = torch.compile(ours.self_attn.o_proj, backend="aot_eager", fullgraph=True)
+    x = x[:, :32] / 4  # Within the range of a stored scale.
+    assert error(output(x)[0], theirs.self_attn.o_proj(x.float())) < bound
+
+
+def test_vllm_reads_the_nvfp4_that_we_save(load, tmp_path, monkeypatch):
+    """It takes one global scale for q, k and v, so they must share it."""
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+nvfp4")
+    saved = wk.from_pretrained(PUBLISHED / "original", "nvfp4")
+    saved.save_pretrained(tmp_path / "saved")
+    x, attention = torch.randn(5, 160, dtype=torch.bfloat16), saved.model.layers[0].self_attn
+    expected = torch.cat([getattr(attention, f"{part}_proj")(x) for part in "qkv"], 1)
+    model, _ = load(tmp_path / "saved")
+    assert torch.equal(model.model.layers[0].self_attn.qkv_proj(x)[0], expected)
 
 
 @pytest.mark.parametrize("name", ["qwen3-30b-a3b", "gpt-oss-20b", "glm-4.5-air"])

@@ -9,7 +9,7 @@ from torch import Tensor
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 
 from warpkiln.integrations._servers import Needs
-from warpkiln.integrations.vllm import _attention
+from warpkiln.integrations.vllm import _attention, _formats
 from warpkiln.integrations.vllm._linear import our_kernel
 from warpkiln.ops._fp8_gemm import fp8_gemm
 from warpkiln.ops._gemm import gemm
@@ -32,13 +32,18 @@ class _Projection:
 
     def __init__(self, layer: Any) -> None:
         self.layer, self.fp8 = layer, our_kernel(layer)
+        self.other = _formats.our_kernel(layer)  # Of a format other than FP8 in blocks.
 
     @property
     def is_served(self) -> bool:
-        return self.fp8 is not None or type(self.layer.quant_method) is UnquantizedLinearMethod
+        return (
+            bool(self.fp8 or self.other) or type(self.layer.quant_method) is UnquantizedLinearMethod
+        )
 
     def __call__(self, x: Tensor, x_scale: Tensor | None = None, **keywords: Any) -> Tensor:
         layer = self.layer
+        if self.other is not None:
+            return self.other.apply_weights(layer, x, layer.bias, **keywords)
         keywords.update(bias=layer.bias, constant_weights=True)
         if self.fp8 is None:
             return gemm(x, layer.weight, trans_b=True, **keywords)

@@ -10,7 +10,15 @@ from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 
 from warpkiln.integrations import _servers
-from warpkiln.integrations.vllm import _engine, _experts, _head, _layers, _linear, _routing
+from warpkiln.integrations.vllm import (
+    _engine,
+    _experts,
+    _formats,
+    _head,
+    _layers,
+    _linear,
+    _routing,
+)
 
 
 def register() -> None:
@@ -25,6 +33,8 @@ def _take_over(loader: Any, model: Any) -> Any:
     for module in model.modules():
         if _linear.our_kernel(module):
             taken["FP8 linear layers"] += 1
+        elif kernel := _formats.our_kernel(module):
+            taken[kernel.label] += 1
         elif isinstance(module, MoERunner):
             taken["expert layers"] += isinstance(module._quant_method, _experts.Experts)
             taken["routers"] += _routing.take_router(module)
