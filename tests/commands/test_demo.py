@@ -58,7 +58,7 @@ def quantized(folder, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("format", ["fp8", "mxfp4"])
+@pytest.mark.parametrize("format", ["fp8", "mxfp4", "nvfp4"])
 def test_a_quantised_checkpoint_scores_as_the_model_it_came_from(format, folder, tmp_path, capsys):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     wk.from_pretrained(folder, format, dtype=torch.bfloat16).save_pretrained(tmp_path)

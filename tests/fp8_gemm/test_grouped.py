@@ -57,8 +57,7 @@ def check_counts(problem, counts, **options):
 @pytest.mark.parametrize("kernel", wk.kernels("fp8_grouped_gemm"))
 def test_one_call_of_each_schedule(kernel):
     sizes = [1, 0, 150, 17, 64, 0, 65]
-    options = {"row_scales": "row_scales" in kernel, "whole": "whole" in kernel}
-    problem = grouped(sum(sizes) + 5, 7, 296, 1168, "cuda", **options)
+    problem = grouped(sum(sizes) + 5, 7, 296, 1168, "cuda", row_scales="row_scales" in kernel)
     tensors = (
         problem.a,
         problem.b,
@@ -155,6 +154,13 @@ def test_huge():
     b[-1] = one.b
     huge = replace(one, b=b, b_scale=one.b_scale.expand(64, -1, -1))
     one.assert_result(huge.run(wk.fp8_grouped_gemm, offsets=ints([0] * 63 + [40], "cuda")))
+
+
+@on_each_device
+def test_one_scale_a_row_writes_only_its_own_group(device):
+    """The kernels for whole sums store whole tiles, and once served groups."""
+    check_offsets(grouped(300, 4, 200, 384, device, whole=True), [28, 0, 149, 92])
+    check_counts(grouped((3, 40), 3, 200, 384, device, whole=True), [29, 0, 40])
 
 
 @on_each_device

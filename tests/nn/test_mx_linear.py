@@ -104,3 +104,22 @@ def test_bad_arguments():
         model()(torch.ones(2, 64))
     with pytest.raises(TypeError, match=r"x\.dtype is torch\.int64, expected"):
         model()(torch.ones(2, 96).long())
+
+
+@on_each_device
+def test_nvfp4_keeps_its_three_tensors_through_a_cast_and_a_load(device):
+    linear = torch.nn.Linear(48, 40, device=device, dtype=torch.float16)
+    layer = wk.nn.MXLinear.from_linear(linear, format="nvfp4").float().half()
+    x, state = torch.randn(3, 48, device=device).half(), layer.state_dict()
+    b, b_scale, factor = wk.reference.quantize_nvfp4(linear.weight.detach())
+    options = {"b_format": "nvfp4", "b_global_scale": factor, "bias": layer.bias}
+    MxGemm(x, b, None, b_scale, **options).assert_result(layer(x))
+
+    other = wk.nn.MXLinear(48, 40, device=device, dtype=torch.float16, format="nvfp4")
+    other.load_state_dict(state)
+    assert_same_bits(other(x), layer(x))
+    with pytest.raises(TypeError, match=r"weight_scale_2 has dtype torch\.float16"):
+        other.load_state_dict(state | {"weight_scale_2": factor.half()})
+    del state["weight_scale_2"]
+    with pytest.raises(ValueError, match="weight_scale_2 is missing"):
+        other.load_state_dict(state, strict=False)
