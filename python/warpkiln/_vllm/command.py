@@ -63,9 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _check(arguments: argparse.Namespace) -> None:
     options = {**scoring.OPTIONS, **(scoring.LORA_OPTIONS if arguments.lora else {})}
-    # On Hopper vLLM would otherwise round the weights' scales to powers of two.
-    environment = {"VLLM_USE_DEEP_GEMM_E8M0": "0"}
-    with _engines(arguments, options, scoring.CACHE_TOKENS, environment) as engines:
+    with _engines(arguments, options, scoring.CACHE_TOKENS) as engines:
         pending = [(engine, engine.submit(scoring.score)) for engine in engines.values()]
         theirs, ours = (_result(*each) for each in pending)
     bounds = (scoring.TYPICAL_BOUND, scoring.WORST_BOUND)
@@ -82,7 +80,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 def _bench(arguments: argparse.Namespace) -> None:
     cases = arguments.steps
-    with _engines(arguments, timing.options(cases), timing.cache_tokens(cases), {}) as engines:
+    with _engines(arguments, timing.options(cases), timing.cache_tokens(cases)) as engines:
         times = {"prompt": _alternate(engines, _ROUNDS, timing.prompt_ms)}
         for case in cases:
             times[str(case)] = _alternate(engines, _ROUNDS, timing.decode_ms, *case)
@@ -113,23 +111,23 @@ def _alternate(
 
 @contextlib.contextmanager
 def _engines(
-    arguments: argparse.Namespace,
-    options: Mapping[str, Any],
-    cache_tokens: int,
-    environment: Mapping[str, str],
+    arguments: argparse.Namespace, options: Mapping[str, Any], cache_tokens: int
 ) -> Iterator[Engines]:
     """Stock vLLM and ours, which share the GPU."""
     config = models.config(arguments.model, arguments.layers)
+    # Prefix caching keeps a sequence's last state beside the one that it advances.
+    states = (options["max_num_seqs"] + 2) * (2 if options["enable_prefix_caching"] else 1)
     options = {
         **options,
         "enforce_eager": arguments.eager,
-        "kv_cache_memory_bytes": cache_tokens * models.cache_bytes_a_token(config),
+        "kv_cache_memory_bytes": models.cache_bytes(config, cache_tokens, states),
         "gpu_memory_utilization": 0.01,  # Only what must be free at the start.
     }
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         engines = {}
         for name, setting in (("vllm", "0"), ("warpkiln", "1")):
-            variables = {**environment, "WARPKILN_PLUGIN": setting}
+            # On Hopper vLLM would otherwise round the weights' scales to powers of two.
+            variables = {"VLLM_USE_DEEP_GEMM_E8M0": "0", "WARPKILN_PLUGIN": setting}
             engines[name] = Engine(Path(folder, name), config, options, variables)
             stack.callback(engines[name].close)
         for engine in engines.values():

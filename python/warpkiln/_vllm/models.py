@@ -81,6 +81,23 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "first_k_dense_replace": 0,
         "quantization_config": _FP8,
     },
+    "nemotron-h-8b": {
+        **_COMMON,
+        "architectures": ["NemotronHForCausalLM"],
+        "model_type": "nemotron_h",
+        "num_hidden_layers": 52,
+        "hybrid_override_pattern": "M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M-",
+        "vocab_size": 131072,
+        "hidden_size": 4096,
+        "intermediate_size": 21504,
+        "head_dim": 128,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "mamba_num_heads": 128,
+        "mamba_head_dim": 64,
+        "ssm_state_size": 128,
+        "n_groups": 8,
+    },
     "mistral-7b": {
         **_COMMON,
         "architectures": ["MistralForCausalLM"],
@@ -119,11 +136,23 @@ CONFIGS |= {
 
 
 def config(model: str, layers: int | None) -> dict[str, Any]:
-    return {**CONFIGS[model], "num_hidden_layers": layers or CONFIGS[model]["num_hidden_layers"]}
+    entries = dict(CONFIGS[model])
+    entries["num_hidden_layers"] = layers = layers or entries["num_hidden_layers"]
+    if pattern := entries.get("hybrid_override_pattern"):
+        start = max(0, pattern.index("*") + 1 - layers)  # A short model ends with attention.
+        entries["hybrid_override_pattern"] = (pattern * layers)[start : start + layers]
+    return entries
 
 
-def cache_bytes_a_token(config: dict[str, Any]) -> int:
-    return int(4 * config["num_hidden_layers"] * config["num_key_value_heads"] * config["head_dim"])
+def cache_bytes(config: dict[str, Any], tokens: int, states: int) -> int:
+    """For so many tokens' keys and values, and so many of a hybrid's recurrent states."""
+    pattern = config.get("hybrid_override_pattern", "*" * config["num_hidden_layers"])
+    size = 4 * pattern.count("*") * config["num_key_value_heads"] * config["head_dim"] * tokens
+    if "M" in pattern:
+        # vLLM makes a page of keys as large as a state with its convolution's window.
+        page = 4.2 * config["mamba_num_heads"] * config["mamba_head_dim"] * config["ssm_state_size"]
+        size += page * (pattern.count("M") + pattern.count("*")) * states
+    return int(size)
 
 
 class Checkpoint:
@@ -144,10 +173,16 @@ class Checkpoint:
 
     def __iter__(self) -> Tensors:
         vocabulary, hidden = self.config.vocab_size, self.config.hidden_size
-        yield "model.embed_tokens.weight", self._normal(1, vocabulary, hidden)
-        for index in range(self.config.num_hidden_layers):
-            yield from self._layer(f"model.layers.{index}")
-        yield "model.norm.weight", self._norm(hidden)
+        if self.config.model_type == "nemotron_h":
+            yield "backbone.embeddings.weight", self._normal(1, vocabulary, hidden)
+            for index, kind in enumerate(self.config.hybrid_override_pattern):
+                yield from self._hybrid_layer(f"backbone.layers.{index}", kind)
+            yield "backbone.norm_f.weight", self._norm(hidden)
+        else:
+            yield "model.embed_tokens.weight", self._normal(1, vocabulary, hidden)
+            for index in range(self.config.num_hidden_layers):
+                yield from self._layer(f"model.layers.{index}")
+            yield "model.norm.weight", self._norm(hidden)
         yield "lm_head.weight", self._normal(hidden**-0.5, vocabulary, hidden)
 
     def adapter(self, rank: int) -> Tensors:
@@ -165,26 +200,53 @@ class Checkpoint:
                 yield f"{name}.lora_B.weight", self._normal(rank**-0.5, n, rank)
 
     def _layer(self, name: str) -> Tensors:
-        config = self.config
-        hidden, dim, heads = config.hidden_size, config.head_dim, config.num_attention_heads
         for norm in ("input_layernorm", "post_attention_layernorm"):
-            yield f"{name}.{norm}.weight", self._norm(hidden)
-        has_bias = getattr(config, "attention_bias", False)
-        yield from self._linear(f"{name}.self_attn.q_proj", heads * dim, hidden, has_bias)
-        for part in "kv":
-            rows = config.num_key_value_heads * dim
-            yield from self._linear(f"{name}.self_attn.{part}_proj", rows, hidden, has_bias)
-        yield from self._linear(f"{name}.self_attn.o_proj", hidden, heads * dim, self.is_gpt_oss)
-        if config.model_type.startswith("qwen3"):
-            for part in "qk":  # Larger weights make a head attend to few tokens, as real ones do.
-                yield f"{name}.self_attn.{part}_norm.weight", 1.4 * self._norm(dim)
+            yield f"{name}.{norm}.weight", self._norm(self.config.hidden_size)
+        yield from self._attention(f"{name}.self_attn")
         if self.is_gpt_oss:
-            yield f"{name}.self_attn.sinks", 4 + self._normal(1, heads)
             yield from self._mxfp4_experts(f"{name}.mlp")
-        elif config.model_type.endswith("_moe"):
+        elif self.config.model_type.endswith("_moe"):
             yield from self._experts(f"{name}.mlp")
         else:
-            yield from self._mlp(f"{name}.mlp", config.intermediate_size)
+            yield from self._mlp(f"{name}.mlp", self.config.intermediate_size)
+
+    def _hybrid_layer(self, name: str, kind: str) -> Tensors:
+        hidden, inner = self.config.hidden_size, self.config.intermediate_size
+        yield f"{name}.norm.weight", self._norm(hidden)
+        if kind == "-":
+            yield from self._linear(f"{name}.mixer.up_proj", inner, hidden)
+            yield from self._linear(f"{name}.mixer.down_proj", hidden, inner)
+        else:
+            yield from (self._mamba if kind == "M" else self._attention)(f"{name}.mixer")
+
+    def _attention(self, name: str) -> Tensors:
+        config = self.config
+        hidden, dim, heads = config.hidden_size, config.head_dim, config.num_attention_heads
+        has_bias = getattr(config, "attention_bias", False)
+        yield from self._linear(f"{name}.q_proj", heads * dim, hidden, has_bias)
+        for part in "kv":
+            rows = config.num_key_value_heads * dim
+            yield from self._linear(f"{name}.{part}_proj", rows, hidden, has_bias)
+        yield from self._linear(f"{name}.o_proj", hidden, heads * dim, self.is_gpt_oss)
+        if config.model_type.startswith("qwen3"):
+            for part in "qk":  # Larger weights make a head attend to few tokens, as real ones do.
+                yield f"{name}.{part}_norm.weight", 1.4 * self._norm(dim)
+        if self.is_gpt_oss:
+            yield f"{name}.sinks", 4 + self._normal(1, heads)
+
+    def _mamba(self, name: str) -> Tensors:
+        config, heads = self.config, self.config.mamba_num_heads
+        inner = heads * config.mamba_head_dim
+        channels = inner + 2 * config.n_groups * config.ssm_state_size
+        yield from self._linear(f"{name}.in_proj", inner + channels + heads, config.hidden_size)
+        yield f"{name}.conv1d.weight", self._normal(0.5, channels, 1, config.conv_kernel)
+        yield f"{name}.conv1d.bias", self._normal(0.1, channels)
+        # Heads remember from a few tokens to a few hundred.
+        yield f"{name}.dt_bias", self._normal(1, heads) - 3
+        yield f"{name}.A_log", self._normal(1, heads) - 1
+        yield f"{name}.D", self._norm(heads)
+        yield f"{name}.norm.weight", self._norm(inner)
+        yield from self._linear(f"{name}.out_proj", config.hidden_size, inner)
 
     def _mlp(self, name: str, inner: int) -> Tensors:
         yield from self._linear(f"{name}.gate_proj", inner, self.config.hidden_size)

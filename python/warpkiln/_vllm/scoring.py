@@ -66,7 +66,8 @@ def score(llm: Any) -> dict[str, list[list[float]]]:
         ),
     }
 
-    prefix = tokens(320)
+    # A hybrid's pages are as large as its recurrent state.
+    prefix = tokens(max(320, llm.llm_engine.vllm_config.cache_config.block_size))
     run([prefix], [1])
     outputs = _generate(llm, [prefix + tokens(count) for count in (1, 1, 9)], [tokens(8)] * 3)
     if not all(output.num_cached_tokens for output in outputs):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-STEPS, PROMPT = 64, 4096
+STEPS, PROMPT = 32, 4096
 _CHUNK = 4096  # The most tokens in a step.
 _SETTLING = 4  # Steps that are not counted once every prompt is done.
 

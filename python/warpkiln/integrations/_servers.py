@@ -19,6 +19,7 @@ TESTED = {"vllm": "0.35", "sglang": "1.0"}
 _PARTS = {
     "vllm": {
         **dict.fromkeys(("linear", "experts", "routing", "layers", "attention", "lm_head"), True),
+        "mamba": True,
         **dict.fromkeys(("fp8_channel", "nvfp4"), False),
         "parallel": False,
     },

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers.models.nemotron_h.modeling_nemotron_h import NemotronHMamba2Mixer
 from vllm import EngineArgs
 from vllm.config import CUDAGraphMode, set_current_vllm_config
 from vllm.distributed import init_distributed_environment, initialize_model_parallel
@@ -40,6 +41,10 @@ SMALL = {
     "num_local_experts": 8,
     "n_routed_experts": 8,
     "num_experts_per_tok": 2,
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 16,
+    "ssm_state_size": 32,
+    "n_groups": 2,
 }
 PAGE = 16
 PUBLISHED = Path(__file__).parents[1] / "data"
@@ -276,6 +281,45 @@ def test_a_graph_that_replays_mixed_batches_keeps_vllms_attention(load, mode, is
         )
     decode(model, config)
     assert calls == 2 * ["decode" if is_ours else "attend"]
+
+
+def test_a_mamba_block_continues_prompts_as_transformers_runs_them_whole(load, announced):
+    model, config = load("nemotron-h-8b")
+    assert "1 Mamba layers" in announced()[-1] and "as one chain" in announced()[-1]
+    block, hf_config = model.forward.blocks[0], config.model_config.hf_config
+    theirs, prefix = NemotronHMamba2Mixer(hf_config, 0), "backbone.layers.0.mixer."
+    stored = models.Checkpoint(hf_config, "cpu")
+    theirs.load_state_dict({k.removeprefix(prefix): v for k, v in stored if k.startswith(prefix)})
+    mixer = block.module
+    # Slots hold NaN until they are written.
+    mixer.kv_cache = [
+        torch.full((3, *shape), torch.nan, dtype=dtype)
+        for shape, dtype in zip(mixer.get_state_shape(), mixer.get_state_dtype(), strict=True)
+    ]
+
+    def run(x, decoding, prompts, offsets, continued):
+        step = SimpleNamespace(
+            checkpoint_chunk_idx=None,
+            num_decodes=len(decoding),
+            num_decode_tokens=len(decoding),
+            num_prefills=len(prompts),
+            num_prefill_tokens=offsets[-1],
+            state_indices_tensor_d=torch.tensor(decoding, dtype=torch.int32)[:, None],
+            state_indices_tensor_p=torch.tensor(prompts),
+            query_start_loc_p=torch.tensor(offsets),
+            has_initial_states_p=torch.tensor(continued),
+        )
+        with set_forward_context({mixer.prefix: step}, config):
+            return block(torch.cat(x), None, None)
+
+    a, b = torch.randn(2, 12, 256, dtype=torch.bfloat16)
+    first = run([a[:11], b[:5]], [], [2, 1], [0, 11, 16], [False, False])
+    # `a` decodes, beside a row of padding in the null slot and the rest of `b`.
+    second = run([a[11:], a[:1], b[5:]], [2, 0], [1], [0, 7], [True])
+    ours = torch.cat([first[:11], second[:1], first[11:], second[2:]]).view(2, 12, -1)
+    expected = theirs(block.norm(torch.stack([a, b])).float())
+    assert max(map(error, ours.flatten(0, 1), expected.flatten(0, 1))) < 0.03
+    assert all(cache[0].isnan().all() for cache in mixer.kv_cache)
 
 
 def test_a_routers_product_compiles(load):

@@ -13,11 +13,12 @@ from warpkiln.ops._decode_attention import decode_attention
 
 def layer_needs(block: Any) -> Needs:
     """What both `decode` and `attend` assume of a model's attention module."""
-    rope = type(block.rotary_emb)
+    rope = getattr(block, "rotary_emb", None)
     return {
-        "plain RoPE that rotates halves": (
-            rope.forward_native is RotaryEmbedding.forward_native
-            and block.rotary_emb.is_neox_style
+        "no RoPE, or a plain one that rotates halves": rope is None
+        or (
+            type(rope).forward_native is RotaryEmbedding.forward_native
+            and rope.is_neox_style
             and not getattr(block, "do_llama_4_scaling", False)
         ),
         "heads of 64, 128 or 256": block.head_dim in (64, 128, 256),
@@ -54,7 +55,7 @@ def decode(block: Any, qkv: Tensor, metadata: Any) -> Tensor:
         metadata.seq_lens,
         k=k,
         v=v,
-        cos_sin=block.rotary_emb.cos_sin_cache,
+        cos_sin=_cos_sin(block),
         scale=attention.impl.scale,
         window=attention.sliding_window,
         sinks=attention.impl.sinks,
@@ -64,15 +65,19 @@ def decode(block: Any, qkv: Tensor, metadata: Any) -> Tensor:
 
 def attend(block: Any, qkv: Tensor, positions: Tensor) -> Tensor:
     """vLLM's kernels, for any step. Its norm and RoPE modules are fast only when compiled."""
-    heads, dim, cos_sin = _heads(block.attn), block.head_dim, block.rotary_emb.cos_sin_cache
+    heads, dim, cos_sin = _heads(block.attn), block.head_dim, _cos_sin(block)
     q, k, v = qkv.split([count * dim for count in heads], 1)
     if hasattr(block, "q_norm"):
         norms = (block.q_norm.variance_epsilon, block.q_norm.weight, block.k_norm.weight)
         _custom_ops.fused_qk_norm_rope(qkv, *heads, dim, *norms, cos_sin, True, positions)
-    else:
+    elif cos_sin is not None:
         _custom_ops.rotary_embedding(positions, q, k, dim, cos_sin, True)
     result: Tensor = block.attn(q, k, v)
     return result
+
+
+def _cos_sin(block: Any) -> Tensor | None:
+    return block.rotary_emb.cos_sin_cache if hasattr(block, "rotary_emb") else None
 
 
 def _heads(attention: Any) -> list[int]:

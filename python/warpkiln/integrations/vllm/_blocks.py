@@ -6,10 +6,11 @@ A block takes the last block's result and the residual, to which its norm adds t
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from vllm.model_executor.layers.activation import ReLUSquaredActivation
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 
 from warpkiln.integrations._servers import Needs
-from warpkiln.integrations.vllm import _attention, _formats
+from warpkiln.integrations.vllm import _attention, _formats, _mamba
 from warpkiln.integrations.vllm._linear import our_kernel
 from warpkiln.ops._fp8_gemm import fp8_gemm
 from warpkiln.ops._gemm import gemm
@@ -100,7 +101,36 @@ class Mlp(Block):
         return self.down(self.up.after_norm(self.norm, x, residual, activation=self.activation))
 
 
+class Mamba(Block):
+    def __init__(self, norm: Any, module: Any) -> None:
+        super().__init__(norm, module)
+        self.input, self.output = _Projection(module.in_proj), _Projection(module.out_proj)
+
+    def needs(self) -> Needs:
+        is_ours = isinstance(self.module, _mamba.WarpkilnMambaMixer2) and self.module.use_rms_norm
+        return {**super().needs(), "Mamba layers that are ours": is_ours}
+
+    def __call__(self, x: Tensor, residual: Tensor | None, step: Step) -> Tensor:
+        projected = self.input.after_norm(self.norm, x, residual)
+        gate = projected[:, : self.module.tped_intermediate_size]
+        y = gate.new_empty(gate.shape)
+        self.module.conv_ssm_forward(projected, y)
+        return self.output(_mamba.gated_norm(self.module.norm, y, gate))
+
+
+def _hybrid_block(norm: Any, mixer: Any) -> Block:
+    if hasattr(mixer, "conv1d"):
+        return Mamba(norm, mixer)
+    if hasattr(mixer, "qkv_proj"):
+        return Attention(norm, mixer)
+    if type(getattr(mixer, "act_fn", None)) is ReLUSquaredActivation:
+        return Mlp(norm, mixer, mixer.up_proj, "relu2")
+    return Block(norm, mixer)
+
+
 def blocks_of(layer: Any) -> list[Block]:
+    if hasattr(layer, "mixer"):
+        return [_hybrid_block(layer.norm, layer.mixer)]
     attention = layer.self_attn if hasattr(layer, "self_attn") else layer.attn
     norm, mlp = layer.post_attention_layernorm, layer.mlp
     second = (

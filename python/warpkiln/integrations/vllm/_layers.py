@@ -16,7 +16,13 @@ from warpkiln.integrations._servers import HALF_DTYPES, Needs
 from warpkiln.integrations.vllm import _attention, _blocks, _engine
 
 # The chain repeats what these classes' layers do. A subclass may do more.
-_FAMILIES = ("Qwen3ForCausalLM", "Qwen3MoeForCausalLM", "GptOssForCausalLM", "MistralForCausalLM")
+_FAMILIES = (
+    "Qwen3ForCausalLM",
+    "Qwen3MoeForCausalLM",
+    "GptOssForCausalLM",
+    "MistralForCausalLM",
+    "NemotronHForCausalLM",
+)
 
 
 class Chain:
@@ -26,6 +32,7 @@ class Chain:
         self.theirs, self.decoder = model.forward, model.model
         self.blocks = [block for layer in self.decoder.layers for block in _blocks.blocks_of(layer)]
         self.attentions = [block for block in self.blocks if isinstance(block, _blocks.Attention)]
+        self.last_norm = getattr(self.decoder, "norm_f", None) or self.decoder.norm
         self.has_attention = False
         self.graphs = config.compilation_config
 
@@ -59,7 +66,7 @@ class Chain:
         x = self.blocks[0](residual, None, step)
         for block in self.blocks[1:]:
             x = block(x, residual, step)
-        return _blocks.normalize(self.decoder.norm, x, residual)
+        return _blocks.normalize(self.last_norm, x, residual)
 
 
 def take_layers(model: Any, config: Any) -> Chain | None:

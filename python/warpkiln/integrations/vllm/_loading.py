@@ -6,6 +6,7 @@ from typing import Any
 from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.fused_moe.router.gate_linear import GateLinear
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.layers.mamba.mamba_mixer2 import MambaMixer2
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 
@@ -17,6 +18,7 @@ from warpkiln.integrations.vllm import (
     _head,
     _layers,
     _linear,
+    _mamba,
     _routing,
 )
 
@@ -40,6 +42,8 @@ def _take_over(loader: Any, model: Any) -> Any:
             taken["routers"] += _routing.take_router(module)
         elif type(module) is GateLinear and not has_lora:
             taken["routers' products"] += _routing.take_gate(module)
+        elif type(module) is MambaMixer2:
+            taken["Mamba layers"] += _mamba.take_mixer(module, config)
         elif isinstance(module, ParallelLMHead):
             taken["lm_head"] += _head.take_head(module)
     if chain := _layers.take_layers(model, config):
