@@ -5,6 +5,7 @@
 #include "kernels/device/activation.cuh"
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/grid.cuh"
+#include "kernels/device/quads/words.cuh"
 #include "kernels/runtime/launch.h"
 
 namespace warpkiln::causal_conv1d {
@@ -42,12 +43,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 5 : 3)
   AwaitPreviousKernel();
 
   // Input i is token first + i - 3. A negative token wraps, and is then out of range too.
-  Vector<T, kQuad> inputs[kRun + kWindow - 1] = {};
+  QuadWords<T> inputs[kRun + kWindow - 1] = {};
   const char* x = op.x.At(tile.row, channel, first) - (kWindow - 1) * op.x.strides[2];
 #pragma unroll
   for (uint32_t i = 0; i < kRun + kWindow - 1; ++i, x += op.x.strides[2]) {
     if (channel < op.dim && first + i - (kWindow - 1) < op.tokens) {
-      inputs[i] = *reinterpret_cast<const Vector<T, kQuad>*>(x);
+      inputs[i] = *reinterpret_cast<const QuadWords<T>*>(x);
     }
   }
   if (const uint32_t own = tile.channels * kThreads + threadIdx.x; own < op.dim) {
@@ -71,20 +72,29 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 5 : 3)
 #pragma unroll
   for (int k = 0; k <= kWindow; ++k) taps[k] = table[k][lane];
   char* out = op.out.At(tile.row, channel, first);
+  const auto convolve = [&](uint32_t skipped_taps, bool silu) {
+    Vector<float, kQuad> window[kWindow];
 #pragma unroll
-  for (uint32_t t = 0; t < kRun; ++t, out += op.out.strides[2]) {
-    Vector<T, kQuad> results;
+    for (uint32_t k = 1; k < kWindow; ++k) window[k] = FromWords<T>(inputs[k - 1]);
 #pragma unroll
-    for (int c = 0; c < kQuad; ++c) {
-      float sum = taps[kWindow].values[c];
+    for (uint32_t t = 0; t < kRun; ++t, out += op.out.strides[2]) {
+      Vector<float, kQuad> sums = taps[kWindow];
 #pragma unroll
       for (uint32_t k = 0; k < kWindow; ++k) {
-        if (k >= first_tap) sum = fmaf(taps[k].values[c], float(inputs[t + k].values[c]), sum);
+        window[k] = k + 1 < kWindow ? window[k + 1] : FromWords<T>(inputs[t + k]);
+#pragma unroll
+        for (int c = 0; c < kQuad; ++c) {
+          float& sum = sums.values[c];
+          if (k >= skipped_taps) sum = fmaf(taps[k].values[c], window[k].values[c], sum);
+        }
       }
-      results.values[c] = T(op.silu ? Silu(sum) : sum);
+#pragma unroll
+      for (float& sum : sums.values) sum = silu ? Silu(sum) : sum;
+      if (first + t < op.tokens) *reinterpret_cast<QuadWords<T>*>(out) = ToWords<T>(sums);
     }
-    if (first + t < op.tokens) *reinterpret_cast<Vector<T, kQuad>*>(out) = results;
-  }
+  };
+  // Mamba's own case gets a copy with no conditions in it.
+  first_tap == 0 && op.silu ? convolve(0, true) : convolve(first_tap, op.silu);
 }
 
 // A tile is 32 neighbouring channels or tokens, whichever lie side by side in x, by 4 of the other.

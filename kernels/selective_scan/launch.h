@@ -6,6 +6,9 @@
 //      leave if they started from zeros, which takes about half as long. So piece 0 is half as
 //      long.
 //   2. Pieces 1 to splits each add up the states of those before, and are computed in full.
+//
+// A second launch costs more than a short prompt does. So on Hopper, a cluster of CTAs may instead
+// share a sequence in one pass, each finding for itself the state at the start of its piece.
 #pragma once
 
 #include <string>
@@ -36,11 +39,12 @@ struct Schedule {
   float cost_us;
   int rows;        // Of a CTA.
   int splits;      // 1 means one pass.
-  int stages = 0;  // Chunks in the tensor-core kernel's shared memory.
+  int stages = 0;  // Chunks in a tensor-core kernel's shared memory.
   int shared_bytes = 0;
+  int cluster = 1;
 
   std::string Label() const {
-    return Concat("rows=", rows, ",splits=", splits, ",stages=", stages);
+    return Concat("rows=", rows, ",splits=", splits, ",stages=", stages, ",cluster=", cluster);
   }
 };
 
@@ -57,7 +61,7 @@ struct SimtLayout {
   int lane_bits = 2;  // The logarithm of the threads that share a row.
 };
 
-// One stage of the tensor-core kernel, in bytes. Rows are padded against bank conflicts.
+// One stage of the mma.sync kernel, in bytes. Rows are padded against bank conflicts.
 struct MmaLayout {
   static constexpr int kWarpRows = 16, kHelperWarps = 4, kMinStages = 3, kMaxStages = 6;
 
@@ -79,8 +83,27 @@ struct MmaLayout {
   int projection_row, c, x, x_row, bytes;
 };
 
+// The Hopper kernel's shared memory, in bytes. A box is 64 tokens of 64 swizzled values.
+struct WgmmaLayout {
+  static constexpr int kTokens = 64, kRows = 64, kBoxBytes = 2 * 64 * kTokens;
+
+  constexpr explicit WgmmaLayout(int dstate)
+      : boxes(dstate <= 128 ? 2 : 4),
+        stages(dstate <= 128 ? 5 : 3),
+        c(b + boxes * kBoxBytes),
+        stage_bytes(c + boxes * kBoxBytes),
+        weights(stages * stage_bytes),
+        control(weights + kBoxBytes),
+        bytes(control + stages * (3 * 4 * kTokens + 32) + 8) {}
+
+  static constexpr int x = 0, b = kBoxBytes;  // Within a stage, as is `c`.
+  int boxes;                                  // Of B, and of C.
+  int stages, c, stage_bytes, weights, control, bytes;
+};
+
 // Each launches one pass, or both.
 void LaunchSimt(const Operands& op, const Schedule& schedule, Stream stream);
 void LaunchMma(const Operands& op, const Schedule& schedule, Stream stream);
+void LaunchWgmma(const Operands& op, const Schedule& schedule, Stream stream);
 
 }  // namespace warpkiln::selective_scan

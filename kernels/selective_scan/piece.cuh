@@ -26,7 +26,8 @@ void LaunchPasses(LaunchShape shape, Params params, int splits, Stream stream) {
 class Piece {
  public:
   // The whole CTA calls it. The tokens of padding get their zeros here.
-  __device__ Piece(const Operands& op, const ssu::Tile& tile, Pass pass)
+  __device__ Piece(const Operands& op, const ssu::Tile& tile, Pass pass,
+                   uint32_t chunk_tokens = kChunkTokens)
       : index(blockIdx.y + pass.second),
         has_outputs(pass.second || index == 0),
         feeds_second_pass(pass.splits > 1 && !pass.second),
@@ -36,20 +37,34 @@ class Piece {
     const FetchedIndex source = ssu::FetchSource(op, sequence_);
     const bool continues = !op.has_initial_state || *op.has_initial_state.At(sequence_);
     const Tokens all = ssu::ClaimTokens(op, tile);
-    const uint32_t chunks = CeilDiv(all.count, kChunkTokens);
+    const uint32_t chunks = CeilDiv(all.count, chunk_tokens);
     const uint32_t each = CeilDiv(2 * chunks, 2 * splits_ + 1);
     // Counted from the end, so that the last piece is never empty.
     const auto start = [&](uint32_t piece) {
-      return min(all.count, (chunks - min(chunks, (splits_ + 1 - piece) * each)) * kChunkTokens);
+      return min(all.count, (chunks - min(chunks, (splits_ + 1 - piece) * each)) * chunk_tokens);
     };
     before_ = index == 0 ? 0 : start(index);
     tokens = {all.first + before_, (splits_ == 1 ? all.count : start(index + 1)) - before_};
 
     const int slot = ssu::SourceSlot(op, source);
     if (slot < 0 && has_outputs) ssu::ZeroOutput(op, tile, tokens);
+    silent = has_outputs ? 0 : tokens.count;
     is_idle = slot < 0 || all.count == 0 || (pass.second && tokens.count == 0);
     initial_slot = index == 0 && continues ? slot : -1;
     final_slot = splits_ == 1 || index == splits_ ? ssu::FinalStep(op, sequence_, slot).slot : -1;
+  }
+
+  // Takes CTA `rank`'s share of a whole sequence. The tokens before it stay, as `silent` ones.
+  __device__ void Share(uint32_t rank, uint32_t cluster, uint32_t chunk_tokens) {
+    // A silent token takes half as long, so each share is half of the one before.
+    const uint32_t chunks = CeilDiv(tokens.count, chunk_tokens);
+    const uint32_t whole = 1 << cluster;
+    const auto start = [&](uint32_t i) {
+      return min(tokens.count, chunks * (whole - (whole >> i)) / (whole - 1) * chunk_tokens);
+    };
+    silent = start(rank);
+    if (rank + 1 < cluster) tokens.count = start(rank + 1), final_slot = -1;
+    is_idle |= silent == tokens.count;
   }
 
   // The slot for the state after `done` of this piece's tokens, or -1.
@@ -74,6 +89,7 @@ class Piece {
   const bool feeds_second_pass;
   bool is_idle;
   Tokens tokens;
+  uint32_t silent;               // The first tokens, whose outputs another CTA writes.
   int initial_slot, final_slot;  // Or -1.
 
  private:
@@ -86,10 +102,14 @@ class Piece {
   uint32_t before_;  // The tokens of the sequence's earlier pieces.
 };
 
-// dt', from dt + dt_bias. A NaN stays.
-__device__ __forceinline__ float TimeStep(const Operands& op, float biased) {
-  const float step = op.softplus ? Softplus(biased) : biased;
+// A NaN stays.
+__device__ __forceinline__ float Limited(const Operands& op, float step) {
   return step < op.dt_min ? op.dt_min : step > op.dt_max ? op.dt_max : step;
+}
+
+// dt', from dt + dt_bias.
+__device__ __forceinline__ float TimeStep(const Operands& op, float biased) {
+  return Limited(op, op.softplus ? Softplus(biased) : biased);
 }
 
 template <int kRank, class... Indices>

@@ -24,21 +24,19 @@ std::vector<Schedule> SimtSchedules(const Problem& problem, const DeviceFacts& d
   const SimtLayout layout(problem.dstate);
   const int64_t ctas = int64_t{problem.sequences} * problem.groups *
                        CeilDiv(problem.heads / problem.groups * problem.dim, layout.rows());
-  const double chunk_us = layout.columns == SimtLayout::kNarrow ? 3 : 5;
+  const double chunk_us = layout.columns == SimtLayout::kNarrow ? 4 : 5;
   // It ranks after the tensor cores, so that the error of a call does not depend on its sizes.
   constexpr double kRank = 1e6;
   std::vector<Schedule> schedules;
   for (int splits = MostSplits(problem, ctas, 2 * device.sm_count); splits > 0; --splits) {
     const double waves = CeilDiv(ctas * splits, device.sm_count);
     const double pass = 3 + waves * PieceChunks(problem, splits) * chunk_us;
-    schedules.push_back({float(kRank * (splits == 1 ? pass : 1.7 * pass)), layout.rows(), splits});
+    schedules.push_back({float(kRank * (splits == 1 ? pass : 2 * pass)), layout.rows(), splits});
   }
   return schedules;
 }
 
-#ifdef WARPKILN_SELECTIVE_SCAN_MMA
-const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
-  if (device.arch < 80) return "it needs an NVIDIA GPU of sm_80 or later";
+[[maybe_unused]] const char* TensorCoreRefusal(const Problem& problem) {
   if (!problem.decay_per_head) return "it needs A, dt and dt_bias of stride 0 within a head";
   if (!problem.narrow_inputs) return "it needs x, B and C all in bfloat16 or all in float16";
   if (problem.dim % 8) return "it needs a dim that is a multiple of 8";
@@ -46,7 +44,51 @@ const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
     return "it needs a dstate that is a multiple of 8, up to 256";
   }
   if (!problem.aligned) return "it needs contiguous rows of x, B and C, aligned to 16 bytes";
-  if (!problem.state_in_pairs) return "it needs contiguous state rows, aligned to two elements";
+  return problem.state_in_pairs ? nullptr
+                                : "it needs contiguous state rows, aligned to two elements";
+}
+
+#ifdef WARPKILN_SELECTIVE_SCAN_WGMMA
+const char* WgmmaRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (device.arch != 90) return "it needs an sm_90 GPU";
+  if (const char* reason = TensorCoreRefusal(problem)) return reason;
+  if (!problem.bfloat16) return "it needs x and out in bfloat16";
+  if (!problem.tma_addresses) return "it needs aligned rows of out, and strides below 2^40 bytes";
+  if (problem.gated) return "it takes no z";
+  return problem.odd_chunks ? "it needs a chunk_size that is a multiple of 64" : nullptr;
+}
+
+std::vector<Schedule> WgmmaSchedules(const Problem& problem, const DeviceFacts& device) {
+  const WgmmaLayout layout(problem.dstate);
+  const int64_t ctas =
+      int64_t{problem.sequences} * problem.heads * CeilDiv(problem.dim, layout.kRows);
+  Problem longer = problem;
+  longer.chunks = CeilDiv(problem.chunks, layout.kTokens / kChunkTokens);
+  const double width = layout.boxes / 2., chunk_us = 0.6 + 0.45 * width;
+  const double start_us = 2.2 + 1.4 * width;
+  std::vector<Schedule> schedules;
+  const auto add = [&](double cost, int splits, int cluster) {
+    schedules.push_back({float(cost), layout.kRows, splits, layout.stages, layout.bytes, cluster});
+  };
+  for (int splits = MostSplits(longer, ctas, 2 * device.sm_count); splits > 0; --splits) {
+    const double waves = CeilDiv(ctas * splits, device.sm_count);
+    const double work = waves * PieceChunks(longer, splits) * chunk_us, start = waves * start_us;
+    add(splits == 1 ? start + work : 2 * start + 1.6 * work + 0.7 * splits * width, splits, 1);
+  }
+  for (const int cluster : {2, 4}) {
+    // Clusters of four leave up to an eighth of the SMs unused.
+    if (ctas * cluster > device.sm_count * (cluster == 4 ? 0.85 : 1) || longer.chunks < 2) break;
+    const double share = cluster == 2 ? 2. / 3 : 8. / 15;
+    add(start_us + 0.5 + share * longer.chunks * chunk_us, 1, cluster);
+  }
+  return schedules;
+}
+#endif
+
+#ifdef WARPKILN_SELECTIVE_SCAN_MMA
+const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (device.arch < 80) return "it needs an NVIDIA GPU of sm_80 or later";
+  if (const char* reason = TensorCoreRefusal(problem)) return reason;
   const int least = MmaLayout::kMinStages * MmaLayout(problem.dstate, MmaLayout::kWarpRows).bytes;
   return least > device.shared_bytes_per_block ? "it needs more shared memory for this dstate"
                                                : nullptr;
@@ -55,10 +97,10 @@ const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
 double MmaMicroseconds(const Problem& problem, const DeviceFacts& device, int64_t ctas, int rows,
                        int splits) {
   const double width = MmaLayout::PaddedDstate(problem.dstate) / 128., warps = rows / 16;
-  const double chunk_us = 0.2 + width * (0.15 + 0.06 * warps);
+  const double chunk_us = 0.38 + 0.35 * width + 0.1 * warps;
   const double waves = CeilDiv(ctas * splits, device.sm_count);
-  const double work = waves * PieceChunks(problem, splits) * chunk_us, start = 2 + 2 * waves;
-  return splits == 1 ? start + work : 2 * start + 1.6 * work + 0.6 * splits * width;
+  const double work = waves * PieceChunks(problem, splits) * chunk_us, start = 1 + 3.5 * waves;
+  return splits == 1 ? start + work : 2 * start + 1.75 * work + 0.6 * splits * width;
 }
 
 std::vector<Schedule> MmaSchedules(const Problem& problem, const DeviceFacts& device) {
@@ -77,7 +119,8 @@ std::vector<Schedule> MmaSchedules(const Problem& problem, const DeviceFacts& de
         // CTAs that start while the previous kernel ends would otherwise crowd onto the idle SMs.
         const bool alone = ctas * splits <= device.sm_count;
         const int bytes = std::max(stages * stage_bytes, alone ? device.SharedBudget(2) + 128 : 0);
-        const double cost = MmaMicroseconds(problem, device, ctas, rows, splits);
+        const double cost = MmaMicroseconds(problem, device, ctas, rows, splits) *
+                            (stages == 3 ? 1.1 : 1 + 0.01 * (stages - 4));
         schedules.push_back({float(cost), rows, splits, stages, bytes});
       }
     }
@@ -90,6 +133,9 @@ std::vector<Schedule> MmaSchedules(const Problem& problem, const DeviceFacts& de
 
 std::span<const Variant> Variants() {
   static const Variant table[] = {
+#ifdef WARPKILN_SELECTIVE_SCAN_WGMMA
+      {"sm90_wgmma", WgmmaRefusal, WgmmaSchedules, LaunchWgmma},
+#endif
 #ifdef WARPKILN_SELECTIVE_SCAN_MMA
       {"sm80_mma", MmaRefusal, MmaSchedules, LaunchMma},
 #endif
@@ -134,6 +180,9 @@ Operands MakeOperands(const SelectiveScanArgs& args) {
 Problem Describe(const Operands& op) {
   const DType dtype = op.x.dtype;
   const uint32_t tokens = op.cu_seqlens ? CeilDiv(op.tokens, op.sequences) : op.tokens;
+  const auto near = [](const Strided<4>& tensor) {
+    return std::ranges::all_of(tensor.strides, [](uint64_t bytes) { return bytes >> 40 == 0; });
+  };
   return {
       .sequences = int(op.sequences),
       .chunks = int(CeilDiv(tokens, kChunkTokens)),
@@ -145,6 +194,10 @@ Problem Describe(const Operands& op) {
       .narrow_inputs = SizeOf(dtype) == 2 && op.b.dtype == dtype && op.c.dtype == dtype,
       .aligned = op.x.RowsAlignedTo(16) && op.b.RowsAlignedTo(16) && op.c.RowsAlignedTo(16),
       .state_in_pairs = op.state.RowsAlignedTo(2 * SizeOf(op.state.dtype)),
+      .bfloat16 = dtype == DType::kBFloat16 && op.out.dtype == dtype,
+      .tma_addresses = op.out.RowsAlignedTo(16) && near(op.x) && near(op.b) && near(op.c),
+      .gated = bool(op.z),
+      .odd_chunks = op.chunk_slots && op.chunk_size.value() % WgmmaLayout::kTokens != 0,
   };
 }
 

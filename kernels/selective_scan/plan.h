@@ -18,6 +18,10 @@ struct Problem {
   bool narrow_inputs;   // x, B and C share a 16-bit dtype.
   bool aligned;         // Their rows are contiguous, and start at multiples of 16 bytes.
   bool state_in_pairs;  // The state's rows are contiguous, and start at even elements.
+  bool bfloat16;        // x and out are.
+  bool tma_addresses;   // Rows of out are aligned too, and TMA takes the strides of x, B and C.
+  bool gated;
+  bool odd_chunks;  // States are kept at a chunk_size that 64 does not divide.
 };
 
 using Variant = warpkiln::Variant<Problem, Schedule, Operands>;

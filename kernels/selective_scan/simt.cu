@@ -52,6 +52,31 @@ __device__ __forceinline__ Item ItemOf(int i, const Strided<4>& tensor, int toke
   return {index >> place_bits, index & ((1 << place_bits) - 1)};
 }
 
+// Where a thread's items lie in a tensor, for the tokens of one stage after another.
+template <int kCount>
+struct Cursor {
+  template <class Wanted>
+  __device__ void Fetch(const Strided<4>& tensor, Wanted wanted) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) fetched[i] = 0;
+    if (!tensor) return;
+    const auto fetch_as = [&](DType dtype) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (wanted(i)) fetched[i] = FetchFloat(addresses[i], dtype);
+      }
+    };
+    tensor.dtype == DType::kFloat32 ? fetch_as(DType::kFloat32) : fetch_as(DType::kBFloat16);
+  }
+  __device__ void Advance(const Strided<4>& tensor, uint32_t tokens) {
+#pragma unroll
+    for (char*& address : addresses) address += tokens * tensor.strides[1];
+  }
+
+  char* addresses[kCount];
+  uint32_t fetched[kCount];
+};
+
 template <int kColumns, bool kDecayPerHead>
 __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant__ Params params) {
   constexpr int kItems = kColumnItems<kColumns>;
@@ -101,42 +126,71 @@ __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant_
     }
   };
 
-  // The rows whose inputs this thread decodes, and whose outputs it writes.
-  Item items[kRowItems];
-  uint32_t heads[kRowItems], channels[kRowItems];
+  // The rows whose inputs this thread decodes, and whose outputs it writes. Uniform conditions stay
+  // outside the loops over items, so that the items' latencies overlap.
+  Item items[kRowItems], projections[kItems];
+  Cursor<kRowItems> x, dt, z, out;
+  Cursor<kItems> b, c;
   float biases[kRowItems], skip_weights[kRowItems];
 #pragma unroll
   for (int i = 0; i < kRowItems; ++i) {
     items[i] = ItemOf(i, op.x, token_bits, row_bits);
     const bool exists = items[i].place < tile.rows;
-    if (!exists) items[i].token = kMaxTokens;
+    if (!exists) items[i] = {kMaxTokens, 0};
     const Divisor::Result at = op.dim.Divide(tile.first_row + items[i].place);
-    heads[i] = at.quotient, channels[i] = at.remainder;
-    biases[i] = LoadOrZero(op.dt_bias, exists, heads[i], channels[i]);
-    skip_weights[i] = LoadOrZero(op.d, exists, heads[i], channels[i]);
+    const auto in = [&](const Strided<4>& tensor) {
+      return tensor.At(tile.sequence, piece.tokens.first + items[i].token, at.quotient,
+                       at.remainder);
+    };
+    x.addresses[i] = in(op.x), dt.addresses[i] = in(op.dt);
+    z.addresses[i] = in(op.z), out.addresses[i] = in(op.out);
+    biases[i] = LoadOrZero(op.dt_bias, exists, at.quotient, at.remainder);
+    skip_weights[i] = LoadOrZero(op.d, exists, at.quotient, at.remainder);
+  }
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    Item& item = projections[i] = ItemOf(i, op.b, token_bits, column_bits);
+    if (item.place >> column_bits) item.token = kMaxTokens;
+    const uint32_t token = piece.tokens.first + item.token;
+    b.addresses[i] = op.b.At(tile.sequence, token, tile.group, item.place);
+    c.addresses[i] = op.c.At(tile.sequence, token, tile.group, item.place);
   }
 
-  uint32_t x[kRowItems], dt[kRowItems], z[kRowItems], b[kItems], c[kItems];
   const auto fetch = [&](uint32_t done) {
-    const uint32_t first = piece.tokens.first + done;
     const uint32_t count = min(stage_tokens, piece.tokens.count - done);
+    const auto of_row = [&](int i) { return items[i].token < count; };
+    const auto of_column = [&](int i) {
+      return projections[i].token < count && projections[i].place < op.dstate;
+    };
+    x.Fetch(op.x, of_row), dt.Fetch(op.dt, of_row), z.Fetch(op.z, of_row);
+    b.Fetch(op.b, of_column), c.Fetch(op.c, of_column);
+    x.Advance(op.x, count), dt.Advance(op.dt, count), z.Advance(op.z, count);
+    b.Advance(op.b, count), c.Advance(op.c, count);
+  };
+
+  // All of these tokens' loads come before the first store, which would hold them up.
+  const auto advance = [&]<int kTokens>(uint32_t first, float& steps) {
+    float sums[kTokens] = {};
 #pragma unroll
-    for (int i = 0; i < kRowItems; ++i) {
-      const auto of = [&](const Strided<4>& tensor, bool wanted) {
-        return FetchOrZero(tensor, wanted && items[i].token < count, tile.sequence,
-                           first + items[i].token, heads[i], channels[i]);
-      };
-      x[i] = of(op.x, true), dt[i] = of(op.dt, true), z[i] = of(op.z, piece.has_outputs);
+    for (int k = 0; k < kTokens; ++k) {
+      const uint32_t t = first + k;
+      const Term term = stage.terms[t][tile_row];
+      const float head_decay = Exp2(term.step * rates[0]);
+#pragma unroll
+      for (int q = 0; q < kColumns; q += 4) {
+        const Quad bs = *reinterpret_cast<Quad*>(&stage.b[t * token_values + column(q)]);
+        const Quad cs = *reinterpret_cast<Quad*>(&stage.c[t * token_values + column(q)]);
+#pragma unroll
+        for (int i = q; i < q + 4; ++i) {
+          const float decay = i % kRates ? Exp2(term.step * rates[i % kRates]) : head_decay;
+          state[i] = fmaf(term.input, bs.values[i - q], state[i] * decay);
+          sums[k] = fmaf(state[i], cs.values[i - q], sums[k]);
+        }
+      }
+      steps += term.step;
     }
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      const Item item = ItemOf(i, op.b, token_bits, column_bits);
-      const auto of = [&](const Strided<4>& tensor, bool wanted) {
-        return FetchOrZero(tensor, wanted && item.token < count && item.place < op.dstate,
-                           tile.sequence, first + item.token, tile.group, item.place);
-      };
-      b[i] = of(op.b, true), c[i] = of(op.c, piece.has_outputs);
-    }
+    for (int k = 0; k < kTokens; ++k) stage.sums[first + k][threadIdx.x] = sums[k];
   };
 
   float steps = 0;
@@ -144,69 +198,62 @@ __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant_
 #pragma unroll 1
   for (uint32_t done = 0; done < piece.tokens.count;) {
     const uint32_t count = min(stage_tokens, piece.tokens.count - done);
-    float skips[kRowItems], gates[kRowItems];
+    float results[kRowItems], gates[kRowItems];
+    const auto decode = [&](bool softplus) {
 #pragma unroll
-    for (int i = 0; i < kRowItems; ++i) {
-      const float input = DecodeFloat(x[i], op.x.dtype);
-      const float step = TimeStep(op, DecodeFloat(dt[i], op.dt.dtype) + biases[i]);
-      skips[i] = op.d ? skip_weights[i] * input : 0.f;
-      gates[i] = op.z ? Silu(DecodeFloat(z[i], op.z.dtype)) : 1.f;
-      if (items[i].token < count)
-        stage.terms[items[i].token][items[i].place] = {step, step * input};
-    }
+      for (int i = 0; i < kRowItems; ++i) {
+        const float input = DecodeFloat(x.fetched[i], op.x.dtype);
+        const float biased = DecodeFloat(dt.fetched[i], op.dt.dtype) + biases[i];
+        const float step = Limited(op, softplus ? Softplus(biased) : biased);
+        results[i] = op.d ? skip_weights[i] * input : 0.f;
+        gates[i] = Silu(DecodeFloat(z.fetched[i], op.z.dtype));
+        if (items[i].token < count)
+          stage.terms[items[i].token][items[i].place] = {step, step * input};
+      }
+    };
+    op.softplus ? decode(true) : decode(false);
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      const Item item = ItemOf(i, op.b, token_bits, column_bits);
-      if (item.token >= count || item.place >> column_bits) continue;
-      stage.b[item.token * token_values + item.place] = DecodeFloat(b[i], op.b.dtype);
-      stage.c[item.token * token_values + item.place] = DecodeFloat(c[i], op.c.dtype);
+      const Item item = projections[i];
+      if (item.token >= count) continue;
+      stage.b[item.token * token_values + item.place] = DecodeFloat(b.fetched[i], op.b.dtype);
+      stage.c[item.token * token_values + item.place] = DecodeFloat(c.fetched[i], op.c.dtype);
     }
     __syncthreads();
     fetch(done + count);
 
-    const auto advance = [&](auto has_outputs) {
-      float stage_steps = 0;  // Summed apart, so that long pieces round less.
-#pragma unroll(kColumns == 4 ? 4 : 1)
-      for (uint32_t t = 0; t < count; ++t) {
-        const Term term = stage.terms[t][tile_row];
-        const float head_decay = Exp2(term.step * rates[0]);
-        float sum = 0;
-#pragma unroll
-        for (int q = 0; q < kColumns; q += 4) {
-          const Quad bs = *reinterpret_cast<Quad*>(&stage.b[t * token_values + column(q)]);
-          const Quad cs = *reinterpret_cast<Quad*>(&stage.c[t * token_values + column(q)]);
-#pragma unroll
-          for (int i = q; i < q + 4; ++i) {
-            const float decay = i % kRates ? Exp2(term.step * rates[i % kRates]) : head_decay;
-            state[i] = fmaf(term.input, bs.values[i - q], state[i] * decay);
-            sum = fmaf(state[i], cs.values[i - q], sum);
-          }
-        }
-        if (has_outputs) stage.sums[t][threadIdx.x] = sum;
-        stage_steps += term.step;
-      }
-      if (!has_outputs) steps += stage_steps;
-    };
     if (tile_row < tile.rows) {
-      piece.has_outputs ? advance(std::true_type{}) : advance(std::false_type{});
+      constexpr int kRun = kColumns == 4 ? 8 : 1;
+      float stage_steps = 0;  // Summed apart, so that long pieces round less.
+      uint32_t t = 0;
+#pragma unroll 1
+      for (; t + kRun <= count; t += kRun) advance.template operator()<kRun>(t, stage_steps);
+#pragma unroll 1
+      for (; kRun > 1 && t < count; ++t) advance.template operator()<1>(t, stage_steps);
+      steps += stage_steps;
     }
     __syncthreads();
-
-#pragma unroll
-    for (int i = 0; i < kRowItems; ++i) {
-      if (!piece.has_outputs || items[i].token >= count) continue;
-      const float* const sums = &stage.sums[items[i].token][items[i].place << lane_bits];
-      float sum = 0;
-#pragma unroll 1
-      for (int l = 0; l < 1 << lane_bits; l += 4) {
-        const Quad quad = *reinterpret_cast<const Quad*>(sums + l);
-        sum += (quad.values[0] + quad.values[1]) + (quad.values[2] + quad.values[3]);
-      }
-      const uint32_t token = piece.tokens.first + done + items[i].token;
-      StoreFloat(op.out.At(tile.sequence, token, heads[i], channels[i]), op.out.dtype, 0,
-                 (sum + skips[i]) * gates[i]);
-    }
     done += count;
+    if (!piece.has_outputs) continue;
+
+#pragma unroll 1
+    for (int l = 0; l < 1 << lane_bits; l += 4) {
+#pragma unroll
+      for (int i = 0; i < kRowItems; ++i) {
+        if (items[i].token >= count) continue;
+        const Quad quad = *reinterpret_cast<const Quad*>(
+            &stage.sums[items[i].token][(items[i].place << lane_bits) + l]);
+        results[i] += (quad.values[0] + quad.values[1]) + (quad.values[2] + quad.values[3]);
+      }
+    }
+    WithFloatType(op.out.dtype, [&]<class T>(T) {
+#pragma unroll
+      for (int i = 0; i < kRowItems; ++i) {
+        const T result = T(op.z ? results[i] * gates[i] : results[i]);
+        if (items[i].token < count) *reinterpret_cast<T*>(out.addresses[i]) = result;
+      }
+    });
+    out.Advance(op.out, count);
     if (const int slot = piece.ChunkSlot(done); slot >= 0) store(slot);
   }
 

@@ -28,6 +28,6 @@ struct Operands {
 // values of each can move in one access.
 bool IsPacked(const Operands& op);
 
-void LaunchReplay(const Operands& op, bool packed, Stream stream);
+void LaunchReplay(const Operands& op, bool packed, int sm_count, Stream stream);
 
 }  // namespace warpkiln::state_replay

@@ -5,6 +5,7 @@
 #include "kernels/common/strided.h"
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/latency.cuh"
+#include "kernels/device/quads/words.cuh"
 
 namespace warpkiln::state_replay {
 
@@ -20,7 +21,8 @@ struct Place {
 template <int kRank, class... Indices>
 __device__ __forceinline__ Place PlaceOf(const Strided<kRank>& tensor, int left,
                                          Indices... indices) {
-  return {tensor.At(indices...), tensor.strides[kRank - 1], tensor.dtype, left};
+  // Early keeps the compiler from computing the address again under each condition.
+  return {Early(tensor.At(indices...)), tensor.strides[kRank - 1], tensor.dtype, left};
 }
 
 // Member by member, since AMD's compiler would choose between the tensors in scratch memory.
@@ -32,8 +34,13 @@ __device__ __forceinline__ Place Either(bool first, Place a, Place b) {
 // One access, for aligned rows of whole quads. Nothing waits for a load until it is decoded.
 template <class T>
 struct PackedQuads {
-  using Fetched = Vector<uint32_t, sizeof(T)>;
+  using Fetched = QuadWords<T>;
+  static constexpr int kRowsAlike = 8;  // The state's rows exist in such runs.
 
+  static __device__ Place Skip(Place place, uint32_t values) {
+    place.address += values * sizeof(T), place.left -= values;
+    return place;
+  }
   static __device__ Fetched Fetch(Place from) {
     if (from.left <= 0) return {};
     const auto* const quad = reinterpret_cast<const Fetched*>(from.address);
@@ -43,19 +50,14 @@ struct PackedQuads {
       return *quad;
     }
   }
-  static __device__ Quad Decode(Fetched bits) {
-    Quad quad;
-    ToFloats(BitCast<Vector<T, 4>>(bits), quad.values);
-    return quad;
-  }
+  static __device__ Quad Decode(Fetched words) { return FromWords<T>(words); }
   static __device__ void Store(Place to, const Quad& quad) {
     if (to.left <= 0) return;
-    const float* const v = quad.values;
     auto* const stored = reinterpret_cast<Fetched*>(to.address);
     if constexpr (sizeof(T) == 4) {
-      StoreStreaming(stored, BitCast<Fetched>(quad));
+      StoreStreaming(stored, ToWords<T>(quad));
     } else {
-      *stored = {{PackPair<T>(v[0], v[1]), PackPair<T>(v[2], v[3])}};
+      *stored = ToWords<T>(quad);
     }
   }
 };
@@ -63,7 +65,12 @@ struct PackedQuads {
 // One value at a time, for any dtype, stride and length.
 struct StridedQuads {
   using Fetched = Quad;
+  static constexpr int kRowsAlike = 1;
 
+  static __device__ Place Skip(Place place, uint32_t values) {
+    place.address += values * place.stride, place.left -= values;
+    return place;
+  }
   static __device__ Quad Fetch(Place from) {
     Quad quad = {};
 #pragma unroll

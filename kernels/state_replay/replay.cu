@@ -18,10 +18,14 @@ namespace warpkiln::state_replay {
 namespace {
 
 constexpr int kWarps = 8, kThreads = 32 * kWarps, kRows = 8, kColumns = 4 * 32;
+constexpr int kResident = 3;                        // The CTAs that an SM holds.
 constexpr int kTokenLanes = kThreads / kMaxWindow;  // Those that share one B[j].
 
 struct Params {
   Divisor group_tiles, head_warps;
+  // The first CTAs prefetch their own rows while the previous kernel ends. Each also prefetches for
+  // a later one, which keeps memory busy while it computes. 0 turns either off.
+  uint32_t first_ctas, lookahead;
   Operands op;
 };
 
@@ -33,9 +37,9 @@ struct Shared {
 
 // Where a warp works. An idle one repeats the group's last head, with no rows.
 struct Rows {
-  __device__ explicit Rows(const Params& params) {
+  __device__ Rows(const Params& params, uint32_t block) {
     const Operands& op = params.op;
-    const auto [outer, tile] = params.group_tiles.Divide(blockIdx.x);
+    const auto [outer, tile] = params.group_tiles.Divide(block);
     const auto [outermost, own_group] = op.groups.Divide(outer);
     const auto [own_head, warp] = params.head_warps.Divide(tile * kWarps + threadIdx.x / 32);
     sequence = outermost, group = own_group, starts_group = tile == 0;
@@ -49,9 +53,23 @@ struct Rows {
   bool starts_group;
 };
 
-__device__ __forceinline__ uint32_t Pending(const Operands& op, uint32_t sequence) {
-  const int64_t seen = LoadInteger(op.seqlens.At(sequence), op.seqlens.dtype);
-  if (seen >= 0 && seen <= INT32_MAX) return op.window.Divide(uint32_t(seen)).remainder;
+// Asks L2 for the rows that this warp of CTA `block` will read. The previous kernel may yet change
+// the slot or the state, which costs only time.
+__device__ __forceinline__ void PrefetchRows(const Params& params, uint32_t block) {
+  const Operands& op = params.op;
+  if (block >= gridDim.x || threadIdx.x % 32 != 0) return;
+  const Rows rows(params, block);
+  // Volatile keeps the guess out of L1, where the real load could find it.
+  const uint32_t slot = op.indices
+                            ? *reinterpret_cast<volatile uint32_t*>(op.indices.At(rows.sequence))
+                            : rows.sequence;
+  if (slot >= op.slots || int(slot) == op.pad_slot || rows.count == 0) return;
+  PrefetchBytes(op.state.At(slot, rows.head, rows.first), rows.count * op.state.strides[2]);
+}
+
+__device__ __forceinline__ uint32_t Pending(const Operands& op, FetchedIndex count) {
+  if (count.Below(INT32_MAX) >= 0) return op.window.Divide(count.low).remainder;
+  const int64_t seen = op.seqlens.dtype == DType::kInt64 ? BitCast<int64_t>(count) : int(count.low);
   const int64_t window = op.window.value();
   return (seen % window + window) % window;
 }
@@ -79,11 +97,11 @@ __device__ __forceinline__ void Trade(float (&sums)[kRows], int bit) {
 }
 
 template <class States, class Inputs>
-__global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads> ? 1 : 3)
+__global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads> ? 1 : kResident)
     Replay(const __grid_constant__ Params params) {
   __shared__ Shared shared;
   const Operands& op = params.op;
-  const Rows rows(params);
+  const Rows rows(params, blockIdx.x);
   const uint32_t sequence = rows.sequence, head = rows.head, lane = threadIdx.x % 32;
   // A lane has four rows of one token's x, a part of another token's B, and one row's output.
   const uint32_t x_token = lane / 2, x_row = lane % 2 * 4;
@@ -91,13 +109,16 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
   const int out_row = x_row + (lane & 2) + lane / 4 % 2;
   const bool writes_out = lane < kRows && out_row < rows.count;
   const uint32_t channel = rows.first + out_row;
+  if (blockIdx.x < params.first_ctas) {
+    PrefetchRows(params, blockIdx.x);
+    TouchParameters(params);
+  }
   AwaitPreviousKernel();
 
   const FetchedIndex index = op.indices ? FetchIndex(op.indices.At(sequence), op.indices.dtype)
                                         : FetchedIndex{sequence, 0};
   const bool flush = op.flush && *op.flush.At(sequence);
-  const uint32_t pending = Pending(op, sequence);
-  const bool commits = flush || pending + 1 == op.window.value();
+  const FetchedIndex seen = FetchIndex(op.seqlens.At(sequence), op.seqlens.dtype);
   const int slot = index.Below(op.slots);
   if (slot < 0 || slot == op.pad_slot) {
     if (writes_out) StoreFloat(op.out.At(sequence, head, channel), op.out.dtype, 0, 0.f);
@@ -106,31 +127,38 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
 
   typename States::Fetched state[kRows];
   typename Inputs::Fetched b[2], c[2];
-  const auto in_state = [&](int r, uint32_t first) {
-    const uint32_t column = first + 4 * lane;
-    Place place =
-        PlaceOf(op.state, r < rows.count ? op.dstate - column : 0, slot, head, rows.first, column);
-    place.address += r * op.state.strides[2];
-    return place;
-  };
-  const auto in_b_cache = [&](uint32_t column) {
-    const int left = b_token <= pending ? op.dstate - column : 0;
-    return PlaceOf(op.b_cache, left, slot, rows.group, b_token, column);
-  };
-  const auto fetch_columns = [&](uint32_t first) {
+  const Place first_row = PlaceOf(op.state, op.dstate - 4 * lane, slot, head, rows.first, 4 * lane);
+  const auto for_each_row = [&](uint32_t first, auto body) {
+    Place row = States::Skip(first_row, first);
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) state[r] = States::Fetch(in_state(r, first));
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const uint32_t column = first + 4 * (i * kTokenLanes + b_quad);
-      const auto of_token = [&](const Strided<3>& tensor) {
-        return PlaceOf(tensor, op.dstate - column, sequence, rows.group, column);
-      };
-      b[i] = Inputs::Fetch(Either(b_token == pending, of_token(op.b), in_b_cache(column)));
-      c[i] = Inputs::Fetch(of_token(op.c));
+    for (int r = 0; r < kRows; ++r, row.address += op.state.strides[2]) {
+      if (r % States::kRowsAlike == 0 && r >= rows.count) row.left = 0;
+      body(r, row);
     }
   };
-  fetch_columns(0);
+  const auto fetch_state = [&](uint32_t first) {
+    for_each_row(first, [&](int r, Place row) { state[r] = States::Fetch(row); });
+  };
+  fetch_state(0);
+
+  const uint32_t pending = Pending(op, seen);
+  const bool commits = flush || pending + 1 == op.window.value();
+  const uint32_t b_column = 4 * b_quad;
+  const auto in_columns = [&](const auto& tensor, bool exists, auto... indices) {
+    return PlaceOf(tensor, exists ? op.dstate - b_column : 0, indices..., b_column);
+  };
+  const Place cached_b = in_columns(op.b_cache, b_token <= pending, slot, rows.group, b_token);
+  const Place own_b =
+      Either(b_token == pending, in_columns(op.b, true, sequence, rows.group), cached_b);
+  const Place new_c = in_columns(op.c, true, sequence, rows.group);
+  const auto fetch_projections = [&](uint32_t first) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      b[i] = Inputs::Fetch(Inputs::Skip(own_b, first + i * kColumns / 2));
+      c[i] = Inputs::Fetch(Inputs::Skip(new_c, first + i * kColumns / 2));
+    }
+  };
+  fetch_projections(0);
 
   const auto fetch = [](bool wanted, const auto& tensor, auto... indices) {
     return wanted && tensor ? FetchFloat(tensor.At(indices...), tensor.dtype) : 0;
@@ -138,14 +166,16 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
   const bool is_new = x_token == pending;
   const int x_left = x_token <= pending ? rows.count - x_row : 0;
   const Place cached_x = PlaceOf(op.x_cache, x_left, slot, head, x_token, rows.first + x_row);
-  auto* const cached_step = reinterpret_cast<float*>(op.dt_cache.At(slot, head, x_token));
   const typename Inputs::Fetched x = Inputs::Fetch(
       Either(is_new, PlaceOf(op.x, x_left, sequence, head, rows.first + x_row), cached_x));
+  auto* const cached_step = reinterpret_cast<float*>(op.dt_cache.At(slot, head, x_token));
   float step = x_token < pending ? *cached_step : 0.f;
   const uint32_t dt = fetch(true, op.dt, sequence, head), bias = fetch(true, op.dt_bias, head);
   const uint32_t a = fetch(true, op.a, head), d = fetch(writes_out, op.d, head, channel);
   const uint32_t z = fetch(writes_out, op.z, sequence, head, channel);
   const uint32_t own_x = fetch(writes_out, op.x, sequence, head, channel);
+
+  if (params.lookahead) PrefetchRows(params, blockIdx.x + params.lookahead);
 
   Quad inputs = Inputs::Decode(x);
   if (is_new) {
@@ -163,10 +193,10 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
   }
   const float rate = kLog2E * DecodeFloat(a, op.a.dtype);
   const float decay = Decay(steps, rate), weight = step * Decay(later_steps, rate);
+  auto& warp_inputs = shared.inputs[threadIdx.x / 32];
 #pragma unroll
   for (float& input : inputs.values) input *= weight;
-  auto& warp_inputs = shared.inputs[threadIdx.x / 32];
-  if (commits) warp_inputs[x_token][lane % 2] = inputs;
+  warp_inputs[x_token][lane % 2] = inputs;
 
   float sums[kRows] = {}, product = 0;
 #pragma unroll 1
@@ -180,7 +210,7 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
       if (commits) {
         shared.b[b_token][i * kTokenLanes + b_quad] = quad;
       } else if (rows.starts_group && b_token == pending) {
-        Inputs::Store(in_b_cache(first + 4 * (i * kTokenLanes + b_quad)), quad);
+        Inputs::Store(Inputs::Skip(cached_b, first + i * kColumns / 2), quad);
       }
     }
     Quad values[kRows];
@@ -195,18 +225,19 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
       __syncthreads();
 #pragma unroll 1
       for (uint32_t t = 0; t <= pending; ++t) {
-        const Quad column = shared.b[t][lane], row[] = {warp_inputs[t][0], warp_inputs[t][1]};
+        const Quad column = shared.b[t][lane];
+        const Quad* const row = warp_inputs[t];
 #pragma unroll
         for (int i = 0; i < 4 * kRows; ++i) {
           float& value = values[i / 4].values[i % 4];
           value = fmaf(row[i / 16].values[i / 4 % 4], column.values[i % 4], value);
         }
       }
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) States::Store(in_state(r, first), values[r]);
+      for_each_row(first, [&](int r, Place row) { States::Store(row, values[r]); });
     }
     if ((first += kColumns) >= op.dstate) break;
-    fetch_columns(first);
+    fetch_state(first);
+    fetch_projections(first);
     if (commits) __syncthreads();
   }
 
@@ -216,7 +247,8 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    sums[i] = fmaf(inputs.values[i], shared.products[x_token], sums[i] * decay);
+    sums[i] =
+        fmaf(warp_inputs[x_token][lane % 2].values[i], shared.products[x_token], sums[i] * decay);
   }
   Trade<2>(sums, 2);
   Trade<1>(sums, 4);
@@ -229,10 +261,15 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Inputs, StridedQuads>
 
 }  // namespace
 
-void LaunchReplay(const Operands& op, bool packed, Stream stream) {
+void LaunchReplay(const Operands& op, bool packed, int sm_count, Stream stream) {
   const uint32_t head_warps = CeilDiv(op.dim, kRows);
   const uint32_t group_tiles = CeilDiv(op.group_heads * head_warps, kWarps);
-  const Params params{Divisor(group_tiles), Divisor(head_warps), op};
+  const bool contiguous = op.dstate > 0 && op.state.RowsAlignedTo(16) &&
+                          op.state.strides[2] == op.dstate * op.state.strides[3];
+  const uint32_t sms = contiguous ? sm_count : 0;
+  // With longer rows, what is prefetched leaves L2 before it is used.
+  const uint32_t lookahead = op.state.strides[2] <= 512 ? 2 * sms : 0;
+  const Params params{Divisor(group_tiles), Divisor(head_warps), kResident * sms, lookahead, op};
   const auto launch = [&]<class States, class Inputs>(States, Inputs) {
     Launch<Replay<States, Inputs>>({op.sequences * op.groups.value() * group_tiles, kThreads},
                                    params, stream);

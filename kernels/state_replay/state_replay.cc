@@ -116,7 +116,7 @@ void SelectiveStateReplay(const SelectiveStateReplayArgs& args, Stream stream) {
   const bool packed = IsPacked(op);
   const DeviceGuard guard(args.state.device);
   NoteKernel("selective_state_replay", packed ? "packed" : "strided");
-  LaunchReplay(op, packed, stream);
+  LaunchReplay(op, packed, FactsOf(args.state.device).sm_count, stream);
 }
 
 }  // namespace warpkiln

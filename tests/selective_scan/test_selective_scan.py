@@ -1,5 +1,7 @@
 """The scan against float64, under each kernel, with and without a second pass."""
 
+import collections
+import functools
 import math
 
 import pytest
@@ -18,7 +20,13 @@ BY_TOKEN = ("x", "dt", "B", "C", "z", "out")
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 
-def make_call(device, offsets=None, **pins):
+@pytest.fixture(params=["gated", "plain"])
+def make_call(request, device):
+    """Hopper's kernel takes only the plain form, which has no z, and a bfloat16 output."""
+    return functools.partial(new_call, device, plain=request.param == "plain")
+
+
+def new_call(device, offsets=None, **pins):
     """Two groups of one head, a float32 state and output, and slow decays, unless pinned."""
     pins = {"batch": 2, "heads": 1, "dim": 32, "columns": 64, "tokens": 100} | pins
     if offsets:
@@ -31,14 +39,15 @@ def make_call(device, offsets=None, **pins):
 
 
 def kernels_for(call):
-    """The planner's choice, and each kernel's first and last schedule of one pass and of two."""
+    """The planner's choice, and each kernel's first and last schedule of each kind."""
     if not call["x"].is_cuda:
         return [None]
     kernels = [None]
     for labels in SCAN.schedules(call, _C.device_facts(0)).values():
-        one_pass = [label for label in labels if "splits=1," in label]
-        for some in (one_pass, [label for label in labels if label not in one_pass]):
-            kernels += some[:1] + some[-1:]
+        kinds = collections.defaultdict(list)
+        for label in labels:
+            kinds["splits=1," in label, label.partition("cluster=")[2]].append(label)
+        kernels += [some[end] for some in kinds.values() for end in (0, -1)]
     return list(dict.fromkeys(kernels))
 
 
@@ -67,41 +76,47 @@ def uses_cores(call, kernel=None):
 @pytest.mark.parametrize(
     ("dim", "dstate"), [(64, 128), (80, 128), (128, 256), (24, 16), (136, 72), (5, 37), (8, 500)]
 )
-def test_mamba2(device, dim, dstate):
-    check(make_call(device, dim=dim, columns=dstate, batch=1, tokens=130))
+def test_mamba2(make_call, dim, dstate):
+    check(make_call(dim=dim, columns=dstate, batch=1, tokens=130))
+
+
+@pytest.mark.parametrize("dstate", [128, 200])
+def test_more_chunks_than_stages(make_call, dstate):
+    options = {"keeps_chunks": True, "chunk_size": 128, "chunks": 5, "groups": 1, "dim": 8}
+    check(make_call([0, 800], columns=dstate, **options))
 
 
 @pytest.mark.parametrize("dstate", [0, 3, 16, 32, 64])
 def test_mamba1(device, dstate):
-    check(make_call(device, per_channel=True, dim=100, columns=dstate))
+    check(new_call(device, per_channel=True, dim=100, columns=dstate))
 
 
-@pytest.mark.parametrize("tokens", [0, 1, 31, 32, 33, 290])
-def test_lengths(device, tokens):
-    check(make_call(device, tokens=tokens))
+@pytest.mark.parametrize("tokens", [0, 1, 31, 32, 33, 64, 290])
+def test_lengths(make_call, tokens):
+    check(make_call(tokens=tokens))
 
 
 @pytest.mark.parametrize("state_dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 def test_dtypes(device, dtype, state_dtype):
-    check(make_call(device, dtype=dtype, out_dtype=dtype, state_dtype=state_dtype, tokens=70))
+    check(new_call(device, dtype=dtype, out_dtype=dtype, state_dtype=state_dtype, tokens=70))
 
 
-def test_no_optional_arguments(device):
-    check(make_call(device, no_D=True, no_z=True, no_dt_bias=True, no_softplus=True, unpaged=True))
+def test_no_optional_arguments(make_call):
+    check(make_call(no_D=True, no_z=True, no_dt_bias=True, no_softplus=True, unpaged=True))
 
 
-def test_dt_limit(device):
-    call = make_call(device, dt_limit=(0.05, 0.3), limited=True)
+def test_dt_limit(make_call):
+    call = make_call(dt_limit=(0.05, 0.3), limited=True)
     check(call)
     assert not torch.equal(run(call)["out"], run(call | {"dt_limit": None})["out"])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("names", [("x", "B", "C", "state"), ("z", "out")], ids="-".join)
-def test_strides(device, names, layout):
-    call = make_call(device, tokens=40)
-    call |= {name: placed(call[name], layout) for name in names}
+def test_strides(make_call, names, layout):
+    call = make_call(tokens=40)
+    call |= {name: placed(call[name], layout) for name in names if name in call}
     verify = SCAN.expect(call)
     wk.selective_scan(**call)
     verify(call)
@@ -109,25 +124,25 @@ def test_strides(device, names, layout):
 
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("offsets", [[0, 200, 201, 201, 330], [7, 150, 20, -1, 260]], ids=str)
-def test_ragged_paged_sequences(device, offsets, per_channel):
+def test_ragged_paged_sequences(make_call, offsets, per_channel):
     options = dict.fromkeys(("moves", "keeps_chunks", "some_fresh"), True)
-    call = make_call(device, offsets, per_channel=per_channel, chunks=5, **options)
+    call = make_call(offsets, per_channel=per_channel, chunks=5, chunk_size=64, **options)
     call["state_batch_indices"][1] = -1
     check(call)
 
 
-def test_many_sequences(device):
+def test_many_sequences(make_call):
     offsets = list(range(600))
     offsets[300] = 0
-    call = make_call(device, offsets, dim=8, columns=8, groups=1)
+    call = make_call(offsets, dim=8, columns=8, groups=1)
     verify = SCAN.expect(call)
     verify(run(call))
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
-def test_small_integers_are_exact(device, per_channel):
+def test_small_integers_are_exact(make_call, per_channel):
     """The bound is relative to sums of magnitudes, which could hide one wrong term."""
-    call = make_call(device, per_channel=per_channel, columns=128, tokens=200, no_z=True)
+    call = make_call(per_channel=per_channel, columns=128, tokens=200, no_z=True)
     for name in ("x", "B", "C", "state", "D"):
         values = unexpanded(call[name])
         values.copy_(torch.randint_like(values, -1, 2))
@@ -137,19 +152,20 @@ def test_small_integers_are_exact(device, per_channel):
     want = scan_bounds.exact(call)
     for kernel in kernels_for(call):
         after = run(call, kernel)
-        assert all(torch.equal(after[name].double(), want[name]) for name in want), kernel
+        for name, exact in want.items():
+            assert torch.equal(after[name], exact.to(after[name].dtype)), kernel
 
 
 @pytest.mark.parametrize("rate", [0, -1e-9, -1e4, -1e30, -math.inf])
-def test_heads_that_forget_never_or_at_once(device, rate):
-    call = make_call(device, [0, 33, 300])
+def test_heads_that_forget_never_or_at_once(make_call, rate):
+    call = make_call([0, 33, 300])
     unexpanded(call["A"])[0] = rate
     assert scan_bounds.exact(call)["out"].isfinite().all()
     check(call)
 
 
-def test_one_huge_step_does_not_swamp_the_others(device):
-    call = make_call(device, rate=1)
+def test_one_huge_step_does_not_swamp_the_others(make_call):
+    call = make_call(rate=1)
     unexpanded(call["dt"])[:, 3::32] = 1e7
     call["x"][:, 3::32] = 0
     want = scan_bounds.exact(call)["out"]
@@ -158,23 +174,23 @@ def test_one_huge_step_does_not_swamp_the_others(device):
 
 
 def test_float16_inputs_may_build_a_state_beyond_their_range(device):
-    call = make_call(device, dtype=torch.float16)
+    call = new_call(device, dtype=torch.float16)
     call["state"] *= 1e6
     check(call)
 
 
-def test_a_fresh_sequence_ignores_what_its_slot_holds(device):
-    call = make_call(device, unpaged=True, spare_slots=0)
+def test_a_fresh_sequence_ignores_what_its_slot_holds(make_call):
+    call = make_call(unpaged=True, spare_slots=0)
     zeroed = call | {"state": torch.zeros_like(call["state"])}
     call["state"].fill_(math.nan)
-    call["has_initial_state"] = torch.zeros(2, dtype=torch.bool, device=device)
+    call["has_initial_state"] = torch.zeros(2, dtype=torch.bool, device=call["x"].device)
     for kernel in kernels_for(call):
         for name in ("out", "state"):
             assert torch.equal(run(call, kernel)[name], run(zeroed, kernel)[name])
 
 
-def test_a_nan_stays_in_its_sequence(device):
-    call = make_call(device, [0, 70, 150, 200], unpaged=True)
+def test_a_nan_stays_in_its_sequence(make_call):
+    call = make_call([0, 70, 150, 200], unpaged=True)
     poisoned = call | {name: call[name].clone() for name in ("x", "B", "C")}
     for name in ("x", "B", "C"):
         poisoned[name][70:150] = math.nan
@@ -187,16 +203,17 @@ def test_a_nan_stays_in_its_sequence(device):
 
 
 @pytest.mark.parametrize("then", [wk.selective_scan, wk.selective_state_update])
-def test_a_second_call_continues_the_first(device, then):
-    call = make_call(device, tokens=90)
+def test_a_second_call_continues_the_first(make_call, then):
+    call = make_call(tokens=90)
     verify = SCAN.expect(call)
-    wk.selective_scan(**call | {name: call[name][:, :83] for name in BY_TOKEN})
-    then(**call | {name: call[name][:, 83:] for name in BY_TOKEN})
+    names = call.keys() & BY_TOKEN
+    wk.selective_scan(**call | {name: call[name][:, :83] for name in names})
+    then(**call | {name: call[name][:, 83:] for name in names})
     verify(call)
 
 
 def test_a_kept_chunk_is_the_state_of_its_prefix(device):
-    call = make_call(device, keeps_chunks=True, chunk_size=64, tokens=150, dtype=torch.float32)
+    call = new_call(device, keeps_chunks=True, chunk_size=64, tokens=150, dtype=torch.float32)
     slots, kept = call["chunk_state_indices"].long(), run(call)["state"]
     prefix = {name: call[name][:, :128] for name in BY_TOKEN} | {"chunk_state_indices": None}
     final = run(call | prefix)["state"][call["state_batch_indices"].long()]
@@ -217,11 +234,11 @@ def test_a_kept_chunk_is_the_state_of_its_prefix(device):
         (lambda c: {"has_initial_state": c["state_batch_indices"]}, TypeError, "has_initial_state"),
         (lambda c: {"chunk_state_indices": c["chunk_state_indices"][:1]}, ValueError, "chunk_st"),
         (lambda c: {n: c[n][0] for n in BY_TOKEN}, ValueError, "since cu_seqlens is None"),
-        (lambda c: make_call(c["x"].device.type, columns=513), ValueError, "at most 512"),
+        (lambda c: new_call(c["x"].device.type, columns=513), ValueError, "at most 512"),
     ],
 )
 def test_bad_input_leaves_the_state(device, change, error, message):
-    call = make_call(device, keeps_chunks=True, tokens=4)
+    call = new_call(device, keeps_chunks=True, tokens=4)
     call |= change(call)
     before = call["state"].clone()
     with pytest.raises(error, match=message):

@@ -120,14 +120,7 @@ class Helpers {
   __device__ void FindDecays(Scalars& scalars, uint32_t chunk, float biased, float rate) const {
     const uint32_t lane = threadIdx.x % 32;
     const float step = HasToken(chunk) ? TimeStep(op_, biased) : 0.f;
-    // A lower exponent gives zero too, and would swamp those of the other tokens in the sums.
-    float exponent = HasToken(chunk) ? step * rate : 0.f;
-    if (exponent < -127.f) exponent = -127.f;
-#pragma unroll
-    for (int distance = 1; distance < kChunkTokens; distance *= 2) {
-      const float earlier = __shfl_up_sync(~0u, exponent, distance);
-      if (lane >= distance) exponent += earlier;
-    }
+    const float exponent = SumUpToThisLane(HasToken(chunk) ? Exponent(step, rate) : 0.f);
     scalars.steps[lane] = step;
     scalars.exponents[lane] = exponent;
     scalars.from_start[lane] = Exp2(exponent);

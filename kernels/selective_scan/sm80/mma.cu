@@ -14,8 +14,7 @@ namespace {
 
 struct Params {
   MmaLayout layout;
-  Divisor head_tiles, heads, group_heads;
-  uint32_t tile_rows;
+  HeadTiling tiling;
   int stages;
   Pass pass;
   Operands op;
@@ -23,20 +22,10 @@ struct Params {
 
 constexpr int Threads(int rows) { return kHelperThreads + rows / MmaLayout::kWarpRows * 32; }
 
-__device__ __forceinline__ HeadTile Locate(const Params& params) {
-  const auto [outer, tile] = params.head_tiles.Divide(blockIdx.x);
-  const auto [sequence, head] = params.heads.Divide(outer);
-  const uint32_t dim = params.op.dim.value(), first = tile * params.tile_rows;
-  return {{sequence, params.group_heads.Divide(head).quotient, head * dim + first,
-           min(params.tile_rows, dim - first)},
-          head,
-          first};
-}
-
 template <int kDstate>
 __global__ void __launch_bounds__(Threads(MmaLayout::MaxRows(kDstate)), 1)
     Chunked(const __grid_constant__ Params params) {
-  const HeadTile tile = Locate(params);
+  const HeadTile tile = params.tiling.Locate(params.op, blockIdx.x);
   AwaitPreviousKernel();
   const Piece piece(params.op, tile, params.pass);
   if (piece.is_idle) return;
@@ -51,16 +40,9 @@ __global__ void __launch_bounds__(Threads(MmaLayout::MaxRows(kDstate)), 1)
 }  // namespace
 
 void LaunchMma(const Operands& op, const Schedule& schedule, Stream stream) {
-  const uint32_t dim = op.dim.value(), heads = op.rows / dim, tiles = CeilDiv(dim, schedule.rows);
-  const Params params{.layout = MmaLayout(op.dstate, schedule.rows),
-                      .head_tiles = Divisor(tiles),
-                      .heads = Divisor(heads),
-                      .group_heads = Divisor(op.group_rows / dim),
-                      .tile_rows = uint32_t(schedule.rows),
-                      .stages = schedule.stages,
-                      .op = op};
-  const LaunchShape shape{op.sequences * heads * tiles, Threads(schedule.rows),
-                          schedule.shared_bytes};
+  const Params params{
+      MmaLayout(op.dstate, schedule.rows), HeadTiling(op, schedule.rows), schedule.stages, {}, op};
+  const LaunchShape shape{params.tiling.Blocks(op), Threads(schedule.rows), schedule.shared_bytes};
   const int dstate = MmaLayout::PaddedDstate(op.dstate);
   (dstate == 64    ? LaunchPasses<Chunked<64>, Params>
    : dstate == 128 ? LaunchPasses<Chunked<128>, Params>

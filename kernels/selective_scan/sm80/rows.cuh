@@ -21,21 +21,15 @@ class StateRows {
         first_((threadIdx.x - kHelperThreads) / 32 * MmaLayout::kWarpRows),
         g_(threadIdx.x % 32 / 4),
         t_(threadIdx.x % 4),
-        quad_(first_ + t_ % 2 * 8 + t_ / 2 * 4) {}
+        quad_(first_ + t_ % 2 * 8 + t_ / 2 * 4),
+        state_(op, tile, piece, first_) {}
 
   __device__ void Run(int stages, bool second_pass) {
-    const uint32_t row = tile_.first_row + first_;
     ssu::Quad skip_weights = {};
     if (op_.d && quad_ < tile_.rows) {
       skip_weights = DecodeQuad(op_.d, FetchQuad(op_.d, tile_.head, tile_.first_channel + quad_));
     }
-    if (piece_.initial_slot >= 0) Add(InSlot(piece_.initial_slot), 0.f);
-    if (second_pass && first_ < tile_.rows) {
-#pragma unroll 1
-      for (uint32_t earlier = 0; earlier < piece_.index; ++earlier) {
-        AddAs<float>(InWorkspace(earlier), earlier ? piece_.DecayOf(earlier, row) : 0.f);
-      }
-    }
+    state_.Load(second_pass);
     HandOver();  // Chunk 0 has arrived,
     HandOver();  // and has its weights.
 
@@ -57,84 +51,20 @@ class StateRows {
       if (piece_.has_outputs) FindOutputs(stage, x, y);
       Advance(stage, x, decay);
       if (piece_.has_outputs) WriteOutputs(stage, done, y, skip_weights);
-      if (op_.chunk_slots && done + kChunkTokens <= piece_.tokens.count) {
-        if (const int slot = piece_.ChunkSlot(done + kChunkTokens); slot >= 0) Store(InSlot(slot));
-      }
+      state_.EndChunk(done + kChunkTokens);
       HandOver();
     }
-
-    if (piece_.feeds_second_pass) {
-      StoreAs<float>(InWorkspace(piece_.index));
-      if (threadIdx.x % 32 == 0 && first_ < tile_.rows) {
-        piece_.DecayOf(piece_.index, row) = piece_decay;
-      }
-    } else if (piece_.final_slot >= 0) {
-      Store(InSlot(piece_.final_slot));
-    }
+    state_.EndPiece(piece_decay);
   }
 
  private:
-  // Where this thread's first row starts, and the bytes from a row to the next.
-  struct Stored {
-    char* data;
-    int64_t stride;
-  };
-
-  __device__ Stored InSlot(int slot) const {
-    return {op_.state.At(slot, tile_.head, tile_.first_channel + first_ + g_),
-            op_.state.strides[2]};
-  }
-  __device__ Stored InWorkspace(uint32_t piece) const {
-    return {reinterpret_cast<char*>(piece_.StateOf(piece, tile_.first_row + first_ + g_)),
-            int64_t(op_.dstate * sizeof(float))};
-  }
-
-  // Calls body(two stored values, the first of this thread's two, whether they exist).
-  template <class T, class Body>
-  __device__ void ForEachPair(Stored rows, Body body) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      auto* const pairs = reinterpret_cast<Vector<T, 2>*>(rows.data + 8 * half * rows.stride) + t_;
-#pragma unroll
-      for (int n = 0; n < kDstate / 8; ++n) {
-        body(pairs + 4 * n, &state_[n][2 * half],
-             first_ + 8 * half < tile_.rows && 8 * n < op_.dstate);
-      }
-    }
-  }
-
-  // state = state * decay + the stored rows.
-  template <class T>
-  __device__ void AddAs(Stored rows, float decay) {
-    ForEachPair<T>(rows, [&](const Vector<T, 2>* stored, float* own, bool exists) {
-      const Vector<T, 2> pair = exists ? *stored : Vector<T, 2>{};
-      own[0] = fmaf(own[0], decay, float(pair.values[0]));
-      own[1] = fmaf(own[1], decay, float(pair.values[1]));
-    });
-  }
-  __device__ void Add(Stored rows, float decay) {
-    WithFloatType(op_.state.dtype, [&]<class T>(T) { AddAs<T>(rows, decay); });
-  }
-
-  template <class T>
-  __device__ void StoreAs(Stored rows) {
-    ForEachPair<T>(rows, [&](Vector<T, 2>* stored, const float* own, bool exists) {
-      if (exists) *stored = {{T(own[0]), T(own[1])}};
-    });
-  }
-  __device__ void Store(Stored rows) {
-    WithFloatType(op_.state.dtype, [&]<class T>(T) { StoreAs<T>(rows); });
-  }
-
   // y[m][h] has tokens 16m to 16m + 15 as rows, and channels 8h to 8h + 7 as columns.
   __device__ void FindOutputs(const Stage& stage, const Fragment (&x)[2], float (&y)[2][2][4]) {
-    // From the state that the chunk starts with. Its accumulators have the layout of mma.sync's
-    // `b`.
+    // From the state that the chunk starts with.
 #pragma unroll
     for (int k = 0; k < kDstate / 16; ++k) {
-      const float *low = state_[2 * k], *high = state_[2 * k + 1];
-      const Fragment state = {Round(low[0], low[1]), Round(low[2], low[3]), Round(high[0], high[1]),
-                              Round(high[2], high[3])};
+      Fragment state;
+      state_.Pack(k, state);
 #pragma unroll
       for (int m = 0; m < 2; ++m) {
         Fragment c;
@@ -162,7 +92,7 @@ class StateRows {
 
   __device__ void Advance(const Stage& stage, const Fragment (&x)[2], float decay) {
 #pragma unroll
-    for (int i = 0; i < kDstate / 2; ++i) state_[i / 4][i % 4] *= decay;
+    for (int i = 0; i < kDstate / 2; ++i) state_.values[i / 4][i % 4] *= decay;
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
       Fragment inputs;
@@ -178,8 +108,8 @@ class StateRows {
         Fragment b;
         sm80::LoadMatrices<true>(
             stage.address() + MmaLayout::b + DownFirst(kRowBytes) + 16 * k * kRowBytes + 32 * n, b);
-        Mma(state_[2 * n], inputs, b[0], b[1]);
-        Mma(state_[2 * n + 1], inputs, b[2], b[3]);
+        Mma(state_.values[2 * n], inputs, b[0], b[1]);
+        Mma(state_.values[2 * n + 1], inputs, b[2], b[3]);
       }
     }
   }
@@ -251,7 +181,7 @@ class StateRows {
   const uint32_t first_;  // This warp's first row in the tile.
   const uint32_t g_, t_;  // As in sm80/mma.cuh.
   const uint32_t quad_;  // The first of the four rows of the tile whose outputs this thread writes.
-  float state_[kDstate / 8][4] = {};
+  StateFragment<kDstate> state_;
 };
 
 }  // namespace warpkiln::selective_scan

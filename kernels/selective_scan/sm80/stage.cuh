@@ -5,18 +5,11 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/device/sm80/mma.cuh"
 #include "kernels/device/sm80/shared.cuh"
-#include "kernels/selective_scan/piece.cuh"
+#include "kernels/selective_scan/state_fragment.cuh"
 
 namespace warpkiln::selective_scan {
 
 inline constexpr int kHelperThreads = 32 * MmaLayout::kHelperWarps;
-
-using Fragment = uint32_t[4];
-
-// The rows of one head that a CTA holds.
-struct HeadTile : ssu::Tile {
-  uint32_t head, first_channel;
-};
 
 // A float for each token of a chunk.
 struct Scalars {
@@ -61,14 +54,6 @@ __device__ __forceinline__ uint32_t DownFirst(uint32_t row_bytes) {
 __device__ __forceinline__ uint32_t AcrossFirst(uint32_t row_bytes) {
   const uint32_t lane = threadIdx.x % 32;
   return (lane % 8 + lane / 16 * 8) * row_bytes + lane / 8 % 2 * 16;
-}
-
-__device__ __forceinline__ uint32_t Round(float first, float second) {
-  return PackPair<__nv_bfloat16>(first, second);
-}
-
-__device__ __forceinline__ float2 Widen(uint32_t pair) {
-  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
 }
 
 __device__ __forceinline__ void Mma(float (&sum)[4], const Fragment& a, uint32_t b0, uint32_t b1) {

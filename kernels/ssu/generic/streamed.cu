@@ -2,6 +2,7 @@
 // columns, apply all of the sequence's tokens, and store them. Lane 4t + r decodes the inputs of
 // row r at token t, and collects its output.
 #include "kernels/device/grid.cuh"
+#include "kernels/device/quads/words.cuh"
 #include "kernels/runtime/launch.h"
 #include "kernels/ssu/fragment.cuh"
 #include "kernels/ssu/launch.h"
@@ -19,7 +20,7 @@ struct Params {
 template <class State>
 __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
     Streamed(const __grid_constant__ Params params) {
-  using Stored = Vector<State, 4>;
+  using Stored = QuadWords<State>;
   const Operands& op = params.op;
   const Tile tile = params.tiling.Locate(op, blockIdx.x);
   const uint32_t lane = threadIdx.x % kMaxLanes, tile_row = threadIdx.x / kMaxLanes * kRows;
@@ -66,7 +67,7 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
     Packet fetched_b = projection(op.b, 0), fetched_c = projection(op.c, 0);
     float state[kRows][4];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) ToFloats(next[r], state[r]);
+    for (int r = 0; r < kRows; ++r) ToFloats(FromWords<State>(next[r]), state[r]);
     fetch_state(column + 4 * kMaxLanes);
 
     float step = DecodeFloat(dt, op.dt.dtype) + DecodeFloat(bias, op.dt_bias.dtype);
@@ -100,14 +101,14 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<State>)
     WithStochastic<State>(bool(op.seed), [&](auto noisy) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        Stored stored;
+        Quad stored;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const uint32_t noise = Noise(Absorb(last.key, row + r), column + i);
-          stored.values[i] =
-              State(noisy ? RoundStochastically<State>(state[r][i], noise) : state[r][i]);
+          stored.values[i] = noisy ? RoundStochastically<State>(state[r][i], noise) : state[r][i];
         }
-        reinterpret_cast<Stored*>(to + r * op.state.strides[2])[column / 4] = stored;
+        reinterpret_cast<Stored*>(to + r * op.state.strides[2])[column / 4] =
+            ToWords<State>(stored);
       }
     });
   }

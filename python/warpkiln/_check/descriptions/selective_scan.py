@@ -49,6 +49,9 @@ def _make(draw: Draw) -> Call:
     dtype = draw.option("dtype", HALVES + FLOATS)
     call["state"] = draw.normal(slots, *sizes[:3], dtype=draw.option("state_dtype", FLOATS[::-1]))
     call |= mamba_draws.inputs(draw, lead, sizes, per_channel, dtype, draw.flag("mixed", 0.15))
+    if draw.flag("plain", 0.25):  # As the models call it.
+        call.pop("z", None)
+        call["out"] = draw.output(call["x"].shape, call["x"].dtype)
     # A slow decay carries a wrong state far enough to be seen.
     rates = unexpanded(call["A"])
     rates *= draw.option("rate", [1 / 32, 1 / 32, 1, 32])
@@ -82,6 +85,7 @@ _MODELS: list[dict[str, Any]] = [
     {"heads": 1, "dim": 24, "columns": 64, "tokens": 40},
     {"heads": 2, "dim": 80, "tokens": 150, "ragged": True, "keeps_chunks": True},
     {"heads": 1, "dim": 32, "columns": 256, "tokens": 70, "dtype": torch.float16},
+    {"heads": 2, "dim": 64, "tokens": 150, "plain": True},
     {"per_channel": True, "dim": 72, "tokens": 40, "ragged": True, "some_fresh": True},
 ]
 
@@ -92,7 +96,7 @@ DESCRIPTION = Description(
     expect=_expect,
     back_ends=back_ends.generic(amd=back_ends.EMULATED)
     | dict.fromkeys(("sm_80", "sm_100", "sm_120"), back_ends.MMA_SYNC)
-    | {"sm_90": back_ends.MMA_SYNC._replace(evidence=back_ends.ON_H100)},
+    | {"sm_90": back_ends.PRODUCTS["sm_90"]},
     poisonable=("state",),
     states=("state",),
     elastic=("cu_seqlens", "chunk_state_indices"),
