@@ -1,6 +1,7 @@
 // One call of any product, and the steps that all products take with it.
 #pragma once
 
+#include <climits>
 #include <optional>
 #include <string_view>
 
@@ -29,6 +30,8 @@ struct Call {
   // How a 16-bit `a` becomes FP8. For kTensor, a_scale is the scale to use.
   Fp8Block a_block = Fp8Block::k1x128;
   bool scales_span_k = false;
+  // The most rows that a group is expected to have. More cost only time.
+  int likely_group_rows = INT_MAX;
 
   bool is_batch() const { return b.rank() == 3 && !groups; }
   bool has_work() const { return out.numel() > 0 && b.shape[0] > 0; }

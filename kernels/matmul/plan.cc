@@ -73,7 +73,8 @@ Plans ChoosePlans(const Call& call, const Problem& problem, const DeviceFacts& d
   // ones.
   const bool masked = call.groups.counts.has_value();
   const int few_rows = masked ? 32 : 64;
-  if (problem.experts && call.kernel.empty() && problem.max_group_rows > 2 * few_rows &&
+  const int most_rows = std::min(problem.max_group_rows, call.likely_group_rows);
+  if (problem.experts && call.kernel.empty() && most_rows > 2 * few_rows &&
       (masked || problem.m / problem.experts <= few_rows / 2)) {
     Problem few = problem, many = problem;
     few.m = std::min<int64_t>(problem.m, int64_t{problem.experts} * few_rows);

@@ -26,6 +26,7 @@ struct Product {
       args.workspace = workspace;
       matmul::Call call = checked(args);
       call.groups.are_listed = true;
+      call.likely_group_rows = layer.problem.tokens;  // A router never repeats an expert.
       call.gate = {layer.args.swiglu_alpha, layer.args.swiglu_limit};
       return body(call);
     };

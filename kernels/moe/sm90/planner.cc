@@ -86,7 +86,7 @@ const char* GatheringRefusal(const Problem& problem, const DeviceFacts& device) 
   return nullptr;
 }
 
-std::vector<Schedule> GatheringSchedules(const Problem& problem, const DeviceFacts& device) {
+std::vector<Schedule> GatheringSchedules(const Problem& problem, const DeviceFacts&) {
   const double rows = double(problem.pairs()) * problem.experts / problem.all_experts;
   // Until most rows of its tiles are used, smaller tiles read the weights faster.
   const bool is_full = rows >= LikelyExperts(problem) * kGatheringTileRows / 2;
