@@ -41,11 +41,7 @@ template <Shape kShape, MxFormat kFormat>
 class Block {
  public:
   __device__ Block(const Params& params, char* shared)
-      : p_(params),
-        layout_(params.layout),
-        shared_(shared),
-        first_k_(params.spans.first() * kSpan),
-        end_k_(first_k_ + params.spans.count() * kSpan) {}
+      : p_(params), layout_(params.layout), shared_(shared) {}
 
   __device__ void InitBarriers() const {
     if (threadIdx.x < layout_.stages) {
@@ -65,7 +61,7 @@ class Block {
       const CUtensorMap& a_map = p_.a_maps.For(tokens, layout_.token_rows);
       const CUtensorMap& b_map = p_.b_maps.For(rows, layout_.weight_rows);
 #pragma unroll 1
-      for (int k = first_k_; k < end_k_; k += kDepth, ring.Advance()) {
+      for (int k = first_k(), end = end_k(); k < end; k += kDepth, ring.Advance()) {
         sm90::Barrier& full = ring.full();
         char* stage = shared_ + ring.stage() * layout_.stage_bytes;
         ring.AwaitEmpty();
@@ -95,7 +91,7 @@ class Block {
       const RowOrder& order = p_.epilogue.order;
       Scales scales(p_.b_scale[tile.expert], {order[patch.ThreadCol(0)], order[patch.ThreadCol(1)]},
                     p_.k);
-      scales.Fetch(first_k_ + team * kSpan);
+      scales.Fetch(first_k() + team * kSpan);
       const TransposedStore store(p_.epilogue, tile.expert, patch);
       Sum sum = {};
       const auto global_scales = [&]() -> float2 {
@@ -132,6 +128,8 @@ class Block {
   using Sum = float[kTokens / 2];
   using Scales = ScaleReader<kFormat, kSpan / kMxBlockSize>;
 
+  __device__ int first_k() const { return p_.spans.first() * kSpan; }
+  __device__ int end_k() const { return first_k() + p_.spans.count() * kSpan; }
   __device__ int teams() const { return kShape.streams() ? layout_.teams : 1; }
   __device__ Ring Stages(int first = 0) const {
     return {shared_ + layout_.barriers_offset, layout_.stages, first};
@@ -164,7 +162,8 @@ class Block {
     const int row_offset = layout_.weights_offset + sm90::Swizzle<kRowBytes>(row * kRowBytes);
     int held = -1;  // The stage that the product in flight still reads.
     // Every team has a span. Any other way out of the loop makes ptxas wait for each product.
-    int span = first_k_ + team * kSpan;
+    int span = first_k() + team * kSpan;
+    const int end = end_k();
 #pragma unroll 1
     do {
       span += teams() * kSpan;
@@ -194,7 +193,7 @@ class Block {
         held = ring.stage();
         ring.Advance(teams());
       }
-    } while (span < end_k_);
+    } while (span < end);
     if constexpr (!kDrains) {
       sm90::AwaitProduct(sum);
       Release(held);
@@ -230,7 +229,6 @@ class Block {
   const Params& p_;
   const Layout& layout_;
   char* shared_;
-  int first_k_, end_k_;
 };
 
 // nvcc cannot take a struct as a kernel's template argument, so the shape comes in pieces.
