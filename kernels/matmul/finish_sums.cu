@@ -23,7 +23,8 @@ struct FinishParams {
 template <int kRows>
 static __device__ void FinishSlice(const FinishParams& p, int layer, int expert, Place place) {
   const Epilogue& epilogue = p.epilogue;
-  constexpr int kPartsInFlight = kRows == 1 ? 32 : 1;
+  // A thread has either several rows or several parts. 66 parts fill an H100.
+  constexpr int kPartsInFlight = kRows == 1 ? 33 : 1;
   const bool gated = IsGated(epilogue.activation);
   const int gate = epilogue.order.next * place.col;
   float sums[2 * kRows];  // The gates, then the ups.
@@ -34,14 +35,20 @@ static __device__ void FinishSlice(const FinishParams& p, int layer, int expert,
     if (half && !gated) break;
     const int col = gate + half * epilogue.order.eighth;
     const float bias = BiasAt(epilogue, expert, col);
-#pragma unroll kPartsInFlight
-    for (int part = 0; part < p.parts; ++part) {
-      const Matrix from = p.sums[layer + part];
+    const float* from = static_cast<const float*>(p.sums.first.data) + layer * p.sums.layer_stride +
+                        p.sums.first.Offset(place.row, col);
+#pragma unroll 1
+    for (int left = kRows == 1 ? p.parts : 1; left > 0; left -= kPartsInFlight) {
+      float parts[kPartsInFlight * kRows];
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const int row = place.row + min(i, place.rows - 1);
-        sums[half * kRows + i] += static_cast<const float*>(from.data)[from.Offset(row, col)];
+      for (int i = 0; i < kPartsInFlight * kRows; ++i) {
+        const int part = i / kRows, row = min(i % kRows, place.rows - 1);
+        parts[i] = part < left ? from[part * p.sums.layer_stride + row * p.sums.first.row_stride]
+                               : kNothing;
       }
+#pragma unroll
+      for (int i = 0; i < kPartsInFlight * kRows; ++i) sums[half * kRows + i % kRows] += parts[i];
+      from += kPartsInFlight * p.sums.layer_stride;
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) sums[half * kRows + i] += bias;

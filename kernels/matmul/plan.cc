@@ -23,9 +23,10 @@ double PassesUs(const Problem& problem, const Schedule& schedule, const DeviceFa
     }
   }
   // One thread adds all the parts of a sum.
-  if (LeavesSums(problem, schedule))
-    us +=
-        0.5 + 0.15 * (schedule.parts - 1) + pass_us(12.0 * schedule.parts * problem.m * problem.n);
+  if (LeavesSums(problem, schedule)) {
+    us += 0.5 + 0.15 * (schedule.parts - 1);
+    us += pass_us(12.0 * schedule.parts * problem.m * problem.n);
+  }
   return us;
 }
 
