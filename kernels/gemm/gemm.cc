@@ -30,6 +30,13 @@ Call Checked(const GemmArgs& args) {
   if (!args.trans_b) call.b = Transposed(args.b);
   call.a_format = call.b_format = {args.a.dtype};
   Validate(call);
+  // A batch that shares one b is one product with more rows, if they have one stride.
+  const auto merges = [](const TensorView& tensor) { return Rows(tensor).is_matrix(); };
+  if (call.is_batch() && call.has_work() && call.b.strides[0] == 0 && merges(call.a) &&
+      merges(call.out) && (!call.acc || merges(*call.acc))) {
+    call.b.shape = {call.b.shape[1], call.b.shape[2]};
+    call.b.strides = {call.b.strides[1], call.b.strides[2]};
+  }
   return call;
 }
 

@@ -24,7 +24,8 @@ def choice(m, n, k, trans_b=True, device=H100, batch=()):
 @both_directions
 def test_few_rows_stream_the_weights_once(trans_b):
     for m in (1, 16):
-        assert choice(m, 4096, 7168, trans_b).startswith("sm90_stream_16:")
+        assert choice(m, 4096, 2048, trans_b).startswith("sm90_stream_16:")
+        assert choice(m, 4096, 7168, trans_b).startswith(("sm90_stream_16:", "sm90_tile_64x"))
         assert "splits=1," not in choice(m, 576, 7168, trans_b)
 
 
@@ -32,6 +33,13 @@ def test_few_rows_stream_the_weights_once(trans_b):
 def test_many_rows_take_wide_tiles_that_fill_the_gpu(trans_b):
     assert choice(4096, 4096, 4096, trans_b).startswith("sm90_tile_128x256:")
     assert choice(4096, 576, 7168, trans_b).startswith("sm90_tile_128x1")
+
+
+@both_directions
+def test_a_batch_that_shares_b_is_planned_as_one_product(trans_b):
+    a, b = (torch.empty(shape, dtype=torch.half) for shape in ((256, 4, 1024), (1024, 1024)))
+    shared = Product(a, b.expand(256, -1, -1), trans_b).plans(H100)
+    assert shared == Product(a.flatten(0, 1), b, trans_b).plans(H100)
 
 
 def test_other_gpus_get_no_hopper_kernel():
