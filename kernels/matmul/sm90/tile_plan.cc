@@ -66,14 +66,17 @@ double StagesUs(TileShape shape, const Problem& problem, const DeviceFacts& devi
   const double l2 = tiles * stages * l2_rows * fit.l2;
   const double into_one_sm = std::ceil(tiles / UsableSms(schedule.splits, device)) * stages *
                              (std::min(shape.rows, problem.max_group_rows) + b_rows) * fit.sm_fill;
+  // Traffic from L2 also takes power, and so lowers the clock.
   const double us = Overlapped({fit.dram * DramUs(weight_bytes + other_bytes, device), tensor_cores,
                                 one_warp, l2, into_one_sm},
                                fit.overlap) +
-                    fit.lap * stages_in_turn / schedule.stages;
+                    fit.lap * stages_in_turn / schedule.stages + fit.l2_power * l2;
 
-  // It takes every SM to keep DRAM busy.
-  const double idle = std::max(0.0, 1 - double(schedule.blocks) / device.sm_count);
-  const double weights_us = DramUs(weight_bytes, device) * (fit.floor + fit.floor_idle * idle);
+  // It takes every SM to keep DRAM busy, and SMs with one block end before those with two.
+  const double share = double(schedule.blocks) / device.sm_count;
+  const double idle = share <= 1 ? fit.floor_idle * (1 - share) : fit.floor_uneven * (2 - share);
+  const double weights_us =
+      DramUs(weight_bytes, device) * (fit.floor + idle + (problem.b_is_kn ? fit.floor_kn : 0));
   return problem.experts ? us : Overlapped({us, weights_us}, fit.floor_overlap);
 }
 
