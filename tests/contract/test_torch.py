@@ -1,9 +1,11 @@
 """Every op works under torch's tracers, graphs, streams and threads."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch._inductor.ir import FallbackKernel
 from torch.fx.experimental import _config as shapes_config
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -32,6 +34,12 @@ def test_compiles_to_one_graph(make, device):
     compiled = torch.compile(make(5, device, 0)[0], backend=backend, fullgraph=True, dynamic=True)
     for rows in (131, 150, 300):  # torch specialises on a size of 1, such as one block of rows.
         assert_like_eager(compiled(*make(rows, device, 0)[1]), make, rows, device, 0)
+
+
+def test_no_optional_argument_has_a_name_that_inductor_uses():
+    schemas = [s for s in torch._C._jit_get_all_schemas() if s.name.startswith("warpkiln::")]
+    optional = {a.name for schema in schemas for a in schema.arguments if a.has_default_value()}
+    assert optional and optional.isdisjoint(inspect.signature(FallbackKernel.create).parameters)
 
 
 @for_each_op

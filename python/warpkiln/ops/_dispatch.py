@@ -33,10 +33,11 @@ def define_op(
     written = [i for i, argument in enumerate(traceable._schema.arguments) if argument.is_write]
     names = [argument.name for argument in traceable._schema.arguments]
     defaults = [argument.default_value for argument in traceable._schema.arguments]
+    forced = next((i for i, name in enumerate(names) if name in ("kernel", "variant")), None)
 
     def run(args: tuple[Any, ...]) -> None:
         if not binding(*args):
-            if "kernel" in names and (kernel := args[names.index("kernel")]) is not None:
+            if forced is not None and (kernel := args[forced]) is not None:
                 raise ValueError(
                     f"kernel {kernel!r} cannot serve this call: "
                     f"{names[0]} is on cpu, expected a GPU"

@@ -24,12 +24,13 @@ def _on_cpu(*args: Any) -> None:
     out.copy_(reference.moe(*args[:7], **keywords))
 
 
+# Inductor passes arguments that have defaults by name, and `kernel` is a name of its own.
 _moe = define_op(
     "moe(Tensor x, Tensor w_up, Tensor? w_up_scale, Tensor w_down, Tensor? w_down_scale,"
     " Tensor topk_ids, Tensor topk_weights, Tensor(a!) out, Tensor? up_bias, Tensor? down_bias,"
     " str format, str activation, float swiglu_alpha, float swiglu_limit,"
     " Tensor? expert_map=None, Tensor? acc=None, bool batch_invariant=False,"
-    " bool constant_weights=False, str? kernel=None, Tensor? w_up_global_scale=None,"
+    " bool constant_weights=False, str? variant=None, Tensor? w_up_global_scale=None,"
     " Tensor? w_down_global_scale=None) -> ()",
     _C.moe,
     _on_cpu,
