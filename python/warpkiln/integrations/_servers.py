@@ -23,7 +23,7 @@ _PARTS = {
         **dict.fromkeys(("fp8_channel", "nvfp4"), False),
         "parallel": False,
     },
-    "sglang": {"linear": True, "experts": False, "routing": False},
+    "sglang": {"linear": True, **dict.fromkeys(("experts", "routing", "mamba"), False)},
 }
 HALF_DTYPES = (torch.bfloat16, torch.float16)
 

@@ -84,10 +84,10 @@ def test_other_layers_stay_with_sglang(build, announced):
 
 
 def test_experts_and_routing_are_off_by_default(monkeypatch):
-    from warpkiln.integrations.sglang import _experts, _routing
+    from warpkiln.integrations.sglang import _experts, _mamba, _routing
 
     monkeypatch.delenv("WARPKILN_PLUGIN_PARTS", raising=False)
-    assert not _experts.hooks() and not _routing.hooks()
+    assert not _experts.hooks() and not _routing.hooks() and not _mamba.hooks()
 
 
 @pytest.mark.parametrize("is_grouped", [False, True])

@@ -1,4 +1,4 @@
-"""SGLang's plug-in: FP8 linear layers, and if asked experts and routing, on our kernels."""
+"""SGLang's plug-in: FP8 linear layers, and if asked experts, routing and Mamba's decode step."""
 
 from warpkiln.integrations._servers import should_register
 
@@ -11,8 +11,8 @@ def register() -> None:
         return
     from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-    from warpkiln.integrations.sglang import _experts, _linear, _routing
+    from warpkiln.integrations.sglang import _experts, _linear, _mamba, _routing
 
-    for part in (_linear, _experts, _routing):
+    for part in (_linear, _experts, _routing, _mamba):
         for target, hook in part.hooks().items():
-            HookRegistry.register(f"sglang.srt.layers.{target}", hook, HookType.AROUND)
+            HookRegistry.register(f"sglang.{target}", hook, HookType.AROUND)

@@ -19,7 +19,7 @@ _FORMATS = {
 
 def hooks() -> _servers.Hooks:
     is_on = _servers.is_on("sglang", "experts")
-    return {"moe.fused_moe_triton.layer.FusedMoE.__init__": _build} if is_on else {}
+    return {"srt.layers.moe.fused_moe_triton.layer.FusedMoE.__init__": _build} if is_on else {}
 
 
 def _build(original: Callable[..., None], layer: Any, *args: Any, **keywords: Any) -> None:

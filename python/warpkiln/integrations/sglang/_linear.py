@@ -26,8 +26,8 @@ _settings: _Settings | None = None  # None while we serve no layer.
 
 def hooks() -> _servers.Hooks:
     return {
-        "quantization.fp8_utils.dispatch_w8a8_block_fp8_linear": _choose,
-        "quantization.fp8_utils.deepgemm_w8a8_block_fp8_linear_with_fallback": _linear,
+        "srt.layers.quantization.fp8_utils.dispatch_w8a8_block_fp8_linear": _choose,
+        "srt.layers.quantization.fp8_utils.deepgemm_w8a8_block_fp8_linear_with_fallback": _linear,
     }
 
 

@@ -15,8 +15,8 @@ def hooks() -> _servers.Hooks:
     if not _servers.is_on("sglang", "routing"):
         return {}
     return {
-        "moe.topk.fused_topk": partial(_route, "softmax"),
-        "moe.topk.biased_grouped_topk": partial(_route, "sigmoid"),
+        "srt.layers.moe.topk.fused_topk": partial(_route, "softmax"),
+        "srt.layers.moe.topk.biased_grouped_topk": partial(_route, "sigmoid"),
     }
 
 
