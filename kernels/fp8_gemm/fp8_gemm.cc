@@ -38,7 +38,6 @@ TensorView CheckTokenScale(Arg a, Arg scale) {
 Call Checked(const Fp8GemmArgs& args, const Groups& groups) {
   const Arg a{"a", args.a}, b{"b", args.b};
   const Arg a_scale{"a_scale", args.a_scale}, b_scale{"b_scale", args.b_scale};
-  CheckOperand(b, b_scale);
   const bool has_stored_scale = SizeOf(args.a.dtype) == 2 && args.a_scale &&
                                 args.a_scale->numel() == 1 && args.a_scale->rank() <= 1;
   if (has_stored_scale) {
@@ -47,6 +46,7 @@ Call Checked(const Fp8GemmArgs& args, const Groups& groups) {
   } else {
     CheckOperand(a, a_scale);
   }
+  CheckOperand(b, b_scale);
   CheckRank(a, 1, Dims::kMaxRank, "(..., K)");
   const int64_t k = args.a.shape[-1];
   CheckShape(b, args.b.shape.With(-1, k),

@@ -77,8 +77,8 @@ def test_a_forced_family(tmp_path, capsys):
 @pytest.mark.gpu
 @pytest.mark.parametrize("op", _planner.OPS)
 def test_a_planners_choice_meets_its_rivals(op):
-    found = _planner.sweep_shape(op, 33, 4096, 1024, False)
-    assert found["us"].keys() == found["cost"].keys() >= {found["best"]}
+    found = _planner.sweep(op, _planner.Shape(33, 4096, 1024))
+    assert len(found["us"]) > 1 and found["best"] in found["us"]
     assert found["loss"] >= 0
 
 

@@ -59,7 +59,10 @@ def test_the_report(capsys):
     assert main(["check", "moe", "--device", "cpu"]) == 0
     report = capsys.readouterr().out
     assert f"torch {torch.__version__}" in report
-    assert "| moe | (default) | passed | 6 of 6 cases served |\n\n1 passed, 0 failed" in report
+    cases = len(OPS["moe"].examples)
+    assert (
+        f"| moe | (default) | passed | {cases} of {cases} cases served |\n\n1 passed, 0" in report
+    )
 
 
 @pytest.mark.parametrize("arguments", ["matmul", "--device cuda:99"])
