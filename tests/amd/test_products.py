@@ -86,9 +86,11 @@ def test_fp8(a_dtype, row_scales):
         assert kernel_of("fp8_gemm", lambda moved=moved: check_fp8(moved)) == "amd_tile"
 
 
-def test_fp8_weights_in_any_layout_take_the_generic_kernel():
+def test_fp8_weights_in_any_layout_are_copied_or_read_by_the_generic_kernel():
     problem = Gemm.random(9, 70, 200, "cpu").placed(b="transposed")
-    assert kernel_of("fp8_gemm", lambda: check_fp8(problem)) == "simt"
+    assert kernel_of("fp8_gemm", lambda: check_fp8(problem)).startswith("amd_")
+    got = problem.check(out_dtype=torch.float32, kernel="simt")
+    problem.assert_result(got, FLOAT32_RANDOM_DATA)
 
 
 def test_fp8_every_ocp_code_in_either_operand():

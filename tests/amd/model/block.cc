@@ -27,6 +27,9 @@ SwitchStack:
   .endr
   ret
 StartLane:  # The kernel's parameters are on top of the stack, where a large struct is passed.
+  mov (%rsp), %rdi  # One of at most 16 bytes comes in registers, the second by its fields' types.
+  mov 8(%rsp), %rsi
+  movq %rsi, %xmm0
   call *%r15
   call *%r14
 .popsection

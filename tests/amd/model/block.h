@@ -9,7 +9,7 @@ namespace model {
 
 struct Launch {
   void* kernel;
-  std::span<const char> parameters;  // One struct of more than 16 bytes.
+  std::span<const char> parameters;  // One struct. Up to 16 bytes, it starts with a pointer.
   std::span<char> static_lds;
   unsigned dynamic_lds_bytes;
   Dim3 grid;

@@ -191,8 +191,7 @@ int hipModuleLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsign
     Require(grid_x && grid_y && grid_z && block_x, "the launch is empty");
     Require(block_x <= function.max_threads, "the block is too large");
     Require(function.static_lds_bytes + lds_bytes <= chip.lds_bytes, "the chip has less LDS");
-    Require(block_y * block_z == 1 && !extra && function.parameter_bytes > 16,
-            "the model lacks this kind of launch");
+    Require(block_y * block_z == 1 && !extra, "the model lacks this kind of launch");
     const auto found = host_kernels.find({chip.arch, function.name});
     Require(found != host_kernels.end(), "the model lacks this kernel");
     last_stream = stream;
