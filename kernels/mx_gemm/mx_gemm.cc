@@ -1,4 +1,5 @@
 #include "kernels/matmul/plan.h"
+#include "kernels/mx_gemm/amd/small.h"
 #include "kernels/mx_gemm/call.h"
 #include "kernels/mx_gemm/variants.h"
 
@@ -77,9 +78,11 @@ const Table& Variants() {
 #endif
 #ifdef WARPKILN_MX_GEMM_AMD_SCALED
     rows.push_back(AmdScaledVariant());
+    rows.push_back(AmdScaledSmallVariant());
 #endif
 #ifdef WARPKILN_MX_GEMM_AMD_DECODING
     rows.push_back(AmdDecodingVariant());
+    rows.push_back(AmdDecodingSmallVariant());
 #endif
 #ifdef WARPKILN_MX_GEMM_SM120
     AddSm120Variants(rows);

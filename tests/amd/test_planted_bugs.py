@@ -1,15 +1,17 @@
 """The model must catch what it is there for. BUILD.bazel plants these bugs in the real sources."""
 
 import ctypes
+import re
 from dataclasses import replace
 
 import pytest
 
-from tests.amd.gpus import add_kernels, files, only_on, stand_in
+from tests.amd.gpus import add_kernels, facts_of, files, only_on, stand_in
 from tests.support.mx import MxGemm
 
 pytestmark = only_on("gfx1250")
 NONE, SCALE_LAYOUT, OPERAND_LAYOUT, DROPPED_WAIT, SHORT_WAIT, DROPPED_BARRIER = range(6)
+OVERLAPPING_PARTS, SHARED_LAYER = 6, 7
 
 
 @pytest.fixture
@@ -28,6 +30,17 @@ def test_it_is_caught(planted, bug):
     planted.value = bug
     with pytest.raises(AssertionError, match="elements are wrong"):
         problem.check(kernel="amd_scaled")
+
+
+@pytest.mark.parametrize("bug", [OVERLAPPING_PARTS, SHARED_LAYER])
+def test_a_wrong_split_is_caught(chip, planted, bug):
+    problem = MxGemm.random(5, 72, 640, "cpu", a="e4m3", b="e2m1")
+    plans = problem.plans(facts_of(chip))
+    (label,) = (label for label in plans if re.match("amd_scaled_small:.*parts=3,", label))
+    problem.check(kernel=label)
+    planted.value = bug
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        problem.check(kernel=label)
 
 
 def test_unit_scales_would_hide_a_wrong_scale_layout(planted):

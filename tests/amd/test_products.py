@@ -35,14 +35,15 @@ def mx_kernel(chip, a):
 def test_mx_every_format_pair(chip, a, b):
     for shape in SHAPES:
         problem = MxGemm.random(*shape, "cpu", a=a, b=b, bias=True, acc=True).placed()
-        assert kernel_of("mx_gemm", problem.check) == mx_kernel(chip, a)
+        problem.check(kernel=mx_kernel(chip, a))
 
 
 @pytest.mark.parametrize("a", ["e2m1", "e5m2", torch.float16], ids=str)
 @pytest.mark.parametrize(("rows", "groups"), GROUPS, ids=["offsets", "counts"])
 def test_mx_in_groups(chip, a, rows, groups):
     problem = MxGemm.random(rows, 136, 288, "cpu", a=a, bias=True, acc=True, **groups).placed()
-    assert kernel_of("mx_gemm", problem.check) == mx_kernel(chip, a)
+    for tile in ["", "_small"]:
+        problem.check(kernel=mx_kernel(chip, a) + tile)
 
 
 @pytest.mark.parametrize("absent", [["a_scale"], ["b_scale"], ["a_scale", "b_scale"]], ids=str)
@@ -72,9 +73,9 @@ def test_mx_every_code_under_some_scales(a, format):
     torch.testing.assert_close(got, problem.truth()[0].float(), rtol=0, atol=0, equal_nan=True)
 
 
-def check_fp8(problem):
+def check_fp8(problem, **options):
     """The model sums exactly, so the bound is float32's and not that of FP8 tensor cores."""
-    problem.assert_result(problem.check(out_dtype=torch.float32), FLOAT32_RANDOM_DATA)
+    problem.assert_result(problem.check(out_dtype=torch.float32, **options), FLOAT32_RANDOM_DATA)
 
 
 @pytest.mark.parametrize("row_scales", [False, True])
@@ -83,7 +84,7 @@ def test_fp8(a_dtype, row_scales):
     for shape in [*SHAPES, (5, 130, 131)]:
         problem = Gemm.random(*shape, "cpu", a_dtype=a_dtype, row_scales=row_scales, bias=True)
         moved = problem.placed(a="padded", b="padded", a_scale="transposed", b_scale="every other")
-        assert kernel_of("fp8_gemm", lambda moved=moved: check_fp8(moved)) == "amd_tile"
+        check_fp8(moved, kernel="amd_tile")
 
 
 def test_fp8_weights_in_any_layout_are_copied_or_read_by_the_generic_kernel():
@@ -104,8 +105,9 @@ def test_fp8_every_ocp_code_in_either_operand():
         torch.testing.assert_close(got.flatten(), expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("kernel", ["amd_tile", "amd_small"])
 @pytest.mark.parametrize(("rows", "groups"), GROUPS, ids=["offsets", "counts"])
-def test_fp8_in_groups(rows, groups):
+def test_fp8_in_groups(rows, groups, kernel):
     ((name, sizes),) = groups.items()
     first = Gemm.random(rows, 136, 304, "cpu")
     experts = [Gemm.random(1, 136, 304, "cpu", bias=True, seed=seed) for seed in range(len(sizes))]
@@ -113,25 +115,24 @@ def test_fp8_in_groups(rows, groups):
         torch.stack([getattr(e, n) for e in experts]) for n in ("b", "b_scale", "bias")
     )
 
-    def run(function, a, b, bias, dtype):
+    def run(function, a, b, bias, dtype, **options):
         out = torch.full((*a.shape[:-1], 136), math.nan, dtype=dtype)
         where = {name: torch.tensor(sizes, dtype=torch.int32)}
-        return function(a, b, first.a_scale, b_scale, bias=bias, out=out, **where)
+        return function(a, b, first.a_scale, b_scale, bias=bias, out=out, **where, **options)
 
     magnitudes = (tensor.float().abs() for tensor in (first.a, b, bias))
     truth = (
         run(reference.fp8_grouped_gemm, first.a, b, bias, torch.float64),
         run(reference.fp8_grouped_gemm, *magnitudes, torch.float64),
     )
-    with recording() as launches:
-        got = run(wk.fp8_grouped_gemm, first.a, b, bias, torch.float32)
-    assert ("fp8_grouped_gemm", "amd_tile") in launches
+    got = run(wk.fp8_grouped_gemm, first.a, b, bias, torch.float32, kernel=kernel)
     first.assert_result(got, FLOAT32_RANDOM_DATA, truth)
 
 
 def test_fp8_rows_do_not_depend_on_their_batch():
     problem = Gemm.random(70, 40, 384, "cpu", a_dtype=torch.bfloat16)
-    assert_same_bits(problem.rows(slice(66, 67)).run(batch_invariant=True), problem.run()[66:67])
+    alone = problem.rows(slice(66, 67)).run(batch_invariant=True)
+    assert_same_bits(alone, problem.run(batch_invariant=True)[66:67])
 
 
 @only_on("gfx942")
@@ -147,11 +148,7 @@ def test_gemm(dtype, trans_b):
         problem = Product.random(
             *shape, "cpu", batch=batch, dtype=dtype, trans_b=trans_b, acc=dtype
         )
-        moved = problem.placed(a="padded", b="padded")
-        assert (
-            kernel_of("gemm", lambda moved=moved: moved.check(out_dtype=torch.float32))
-            == "amd_tile"
-        )
+        problem.placed(a="padded", b="padded").check(out_dtype=torch.float32, kernel="amd_tile")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

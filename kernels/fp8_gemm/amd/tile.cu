@@ -16,17 +16,19 @@ struct BlockScaled {
     return __float_as_uint(LoadFloat(scales.data, scales.dtype, scales.Offset(row, k / kBlockK)));
   }
 
-  static __device__ __forceinline__ void Multiply(const auto& stage, amd::Sum& sum) {
-    amd::Sum block;
+  template <class Tiles>
+  static __device__ __forceinline__ void Multiply(const auto& stage, amd::Accumulator<Tiles>& sum) {
+    using Sum = amd::Accumulator<Tiles>;
+    Sum block;
 #pragma unroll
     for (int k = 0; k < kDepth; k += amd::chip::Layout<kFormatA>::kDepth) {
-      amd::chip::Multiply(amd::LoadFragment<Side::kA>(stage.a, k),
-                          amd::LoadFragment<Side::kB>(stage.b, k), block);
+      amd::chip::Multiply(amd::LoadFragment<Tiles, Side::kA>(stage.a, k),
+                          amd::LoadFragment<Tiles, Side::kB>(stage.b, k), block);
     }
-    sum.UpdateParts([&](int m, int n, amd::Sum::Part part) {
+    sum.UpdateParts([&](int m, int n, Sum::Part part) {
 #pragma unroll
-      for (int i = 0; i < amd::Sum::kValues; ++i) {
-        const auto [row, col] = amd::Sum::At(threadIdx.x, m, n, i);
+      for (int i = 0; i < Sum::kValues; ++i) {
+        const auto [row, col] = Sum::At(threadIdx.x, m, n, i);
         const float scale =
             __uint_as_float(stage.a_scales()[row]) * __uint_as_float(stage.b_scales()[col]);
         part[i] = fmaf(scale, block.parts[m][n][i] * amd::chip::kFp8Shortfall, part[i]);
@@ -36,8 +38,14 @@ struct BlockScaled {
   }
 };
 
+template <int kRows>
+static Variant TileVariant(const char* name) {
+  return amd::PipelineVariant(name, kRows, kBlockK, amd::LaunchProduct<BlockScaled, kRows>);
+}
+
 void AddAmdVariants(Table& table) {
-  table.push_back(amd::PipelineVariant("amd_tile", amd::LaunchProduct<BlockScaled>));
+  table.push_back(TileVariant<amd::kTileRows>("amd_tile"));
+  table.push_back(TileVariant<amd::kSmallTileRows>("amd_small"));
 }
 
 }  // namespace warpkiln::matmul::fp8

@@ -11,7 +11,8 @@ namespace chip {
 
 #if defined(__gfx942__) || defined(__gfx950__)
 
-using Tiles = Tiling<64, kTileRows, kTileCols, 1, 4>;
+template <int kRows>
+using Tiles = Tiling<64, kRows, kTileCols, 1, 4>;
 
 // Loads into registers need no wait of ours.
 template <int kPending>
@@ -28,7 +29,7 @@ template <class Panel, bool kMultiplied>
 using Mover = RegisterMover<Panel, kMultiplied && Panel::kFormat == Format::kE4M3>;
 inline constexpr float kFp8Shortfall = 4;
 
-__device__ __forceinline__ void Multiply(const auto& a, const auto& b, Accumulator<Tiles>& sum) {
+__device__ __forceinline__ void Multiply(const auto& a, const auto& b, auto& sum) {
   gfx942::Mfma(a, b, sum);
 }
 
@@ -42,7 +43,7 @@ template <class Panel, bool kMultiplied>
 using Mover = RegisterMover<Panel, false>;
 inline constexpr float kFp8Shortfall = 1;
 
-template <class A, class B, class... Scales>
+template <class A, class B, class Tiles, class... Scales>
 __device__ __forceinline__ void Multiply(const A& a, const B& b, Accumulator<Tiles>& sum,
                                          const Scales&... scales) {
   if constexpr (A::kBits == 16) {
@@ -58,7 +59,8 @@ __device__ __forceinline__ void Multiply(const A& a, const B& b, Accumulator<Til
 #else
 
 inline constexpr int kGfx = 1250;
-using Tiles = gfx1250::Tiling<kTileRows, kTileCols, 2, 4>;
+template <int kRows, int kWavesM = kRows == kSmallTileRows ? 1 : 2>
+using Tiles = gfx1250::Tiling<kRows, kTileCols, kWavesM, 8 / kWavesM>;
 using gfx1250::Layout;
 using gfx1250::ScaleLayout;
 
@@ -71,7 +73,7 @@ __device__ void WaitForPanels() {
   gfx1250::WaitForTensorLoads<kPending>();
 }
 
-template <class A, class B, class... Scales>
+template <class A, class B, class Tiles, class... Scales>
 __device__ __forceinline__ void Multiply(const A& a, const B& b, Accumulator<Tiles>& sum,
                                          const Scales&... scales) {
   if constexpr (A::kBits == 16) {
@@ -85,17 +87,13 @@ __device__ __forceinline__ void Multiply(const A& a, const B& b, Accumulator<Til
 
 }  // namespace chip
 
-static_assert(chip::Tiles::kThreads == kTileThreads);
-
-using Sum = Accumulator<chip::Tiles>;
-
-template <Side kOperand, Format kFormat>
-using Fragment = Operand<chip::Tiles, kOperand, chip::Layout<kFormat>>;
+template <class Tiles, Side kOperand, Format kFormat>
+using Fragment = Operand<Tiles, kOperand, chip::Layout<kFormat>>;
 
 // One instruction's depth of a panel whose rows run along K, from column `k` on.
-template <Side kOperand, class Panel>
+template <class Tiles, Side kOperand, class Panel>
 __device__ __forceinline__ auto LoadFragment(const Panel& panel, int k) {
-  return Fragment<kOperand, Panel::kFormat>::Load(panel.At(0, k), Panel::kPitch);
+  return Fragment<Tiles, kOperand, Panel::kFormat>::Load(panel.At(0, k), Panel::kPitch);
 }
 
 }  // namespace warpkiln::amd

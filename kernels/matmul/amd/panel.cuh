@@ -34,6 +34,7 @@ struct Window {
 template <class Panel>
 struct TensorMover {
   static constexpr int kWaveRows = Panel::kRows / (kTileThreads / 32);
+  static_assert(kWaveRows * (kTileThreads / 32) == Panel::kRows);
   using Box = gfx1250::TensorBox<1, kWaveRows, Panel::kRowBytes, Panel::kPadBytes>;
 
   __device__ void Start(const Window& from, Panel& to) {
@@ -50,8 +51,9 @@ struct TensorMover {
 template <class Panel, bool kToFnuz>
 class RegisterMover {
   static constexpr int kChunksPerRow = Panel::kRowBytes / 16;
-  static constexpr int kChunks = Panel::kRows * kChunksPerRow / kTileThreads;
-  static_assert(kChunks * kTileThreads == Panel::kRows * kChunksPerRow);
+  static constexpr int kPanelChunks = Panel::kRows * kChunksPerRow;
+  static constexpr int kChunks = CeilDiv(kPanelChunks, kTileThreads);
+  static_assert(kChunks == 1 || kPanelChunks % kTileThreads == 0);
   using Chunk = Registers<uint32_t, 4>;
 
  public:
@@ -69,6 +71,7 @@ class RegisterMover {
   }
 
   __device__ void Finish(Panel& to) {
+    if (kPanelChunks < kTileThreads && threadIdx.x >= kPanelChunks) return;
     Chunk inside;
 #pragma unroll
     for (int word = 0; word < 4; ++word) {

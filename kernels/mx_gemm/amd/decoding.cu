@@ -5,10 +5,12 @@
 
 namespace warpkiln::matmul::mx {
 
+constexpr int kDecodingDepth = 64;
+
 template <Format kB>
-struct Decoding : MxProduct<Format::kBFloat16, kB, 64> {
-  using B = amd::Fragment<Side::kB, Format::kBFloat16>;
-  static constexpr int kRun = B::Layout::kRun, kPairBits = 2 * BitsOf(kB);
+struct Decoding : MxProduct<Format::kBFloat16, kB, kDecodingDepth> {
+  static constexpr int kRun = amd::chip::Layout<Format::kBFloat16>::kRun,
+                       kPairBits = 2 * BitsOf(kB);
   static constexpr int kRunBytes = kRun * BitsOf(kB) / 8;
 
   static __device__ float2 DecodePair(uint16_t codes) {
@@ -16,6 +18,7 @@ struct Decoding : MxProduct<Format::kBFloat16, kB, 64> {
     return DecodeFp8Pair(codes, kB == Format::kE4M3 ? MxFormat::kE4M3 : MxFormat::kE5M2);
   }
 
+  template <class B>
   static __device__ __forceinline__ B Decode(const auto& stage, int k) {
     B b;
 #pragma unroll
@@ -36,20 +39,30 @@ struct Decoding : MxProduct<Format::kBFloat16, kB, 64> {
     return b;
   }
 
-  static __device__ __forceinline__ void Multiply(const auto& stage, amd::Sum& sum) {
+  template <class Tiles>
+  static __device__ __forceinline__ void Multiply(const auto& stage, amd::Accumulator<Tiles>& sum) {
+    using B = amd::Fragment<Tiles, Side::kB, Format::kBFloat16>;
 #pragma unroll 1
     for (int k = 0; k < Decoding::kDepth; k += B::Layout::kDepth) {
-      amd::chip::Multiply(amd::LoadFragment<Side::kA>(stage.a, k), Decode(stage, k), sum);
+      amd::chip::Multiply(amd::LoadFragment<Tiles, Side::kA>(stage.a, k), Decode<B>(stage, k), sum);
     }
   }
 };
 
-Variant AmdDecodingVariant() {
+template <int kRows>
+static Variant DecodingVariant(const char* name) {
   const auto launch = [](const Operands& op, const Schedule& schedule, Stream stream) {
-    WithFormat(op.b_format.mx(),
-               [&]<class B>(B) { amd::LaunchProduct<Decoding<B::value>>(op, schedule, stream); });
+    WithFormat(op.b_format.mx(), [&]<class B>(B) {
+      amd::LaunchProduct<Decoding<B::value>, kRows>(op, schedule, stream);
+    });
   };
-  return amd::PipelineVariant("amd_decoding", launch, {.cost_us = 1});  // After the scaled one.
+  // It is always dearer than the scaled one, so that the two never take turns as M grows.
+  return amd::PipelineVariant(name, kRows, kDecodingDepth, launch, {.cost_us = 1});
+}
+
+Variant AmdDecodingVariant() { return DecodingVariant<amd::kTileRows>("amd_decoding"); }
+Variant AmdDecodingSmallVariant() {
+  return DecodingVariant<amd::kSmallTileRows>("amd_decoding_small");
 }
 
 }  // namespace warpkiln::matmul::mx

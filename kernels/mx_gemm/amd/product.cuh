@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "kernels/matmul/amd/pipeline.cuh"
+#include "kernels/mx_gemm/amd/small.h"
 #include "kernels/mx_gemm/variants.h"
 #include "kernels/quantize/mx_codes.cuh"
 
