@@ -8,6 +8,10 @@
 #include "kernels/quantize/row_access.cuh"
 #include "kernels/runtime/launch.h"
 
+#ifndef __CUDACC__
+#include "kernels/quantize/e2m1_amd.cuh"
+#endif
+
 namespace warpkiln {
 
 constexpr int kMxThreads = 256, kHalfBlock = 2 * kRun;
@@ -59,10 +63,17 @@ static __device__ __forceinline__ uint8_t Nvfp4Scale(float amax, float global_sc
 template <class Scaled>
 static __device__ __forceinline__ Run<uint8_t> PackE2M1(Scaled scaled) {
   Vector<uint32_t, 2> words{};
+#ifdef __CUDACC__
 #pragma unroll
   for (int i = 0; i < kHalfBlock; ++i) {
     words.values[i / kRun] |= EncodeE2M1(scaled(i / kRun, i % kRun)) << i % kRun * 4;
   }
+#else
+#pragma unroll
+  for (int run = 0; run < 2; ++run) {
+    words.values[run] = amd::EncodeE2M1Word([&](int i) { return scaled(run, i); });
+  }
+#endif
   return BitCast<Run<uint8_t>>(words);
 }
 
@@ -124,7 +135,11 @@ __global__ __launch_bounds__(kMxThreads) void DequantizeMxKernel(
     const auto words = BitCast<Vector<uint32_t, 2>>(p.codes.Load(row, col / 2));
 #pragma unroll
     for (int i = 0; i < kHalfBlock; ++i) {
+#ifdef __CUDACC__
       values[i] = DecodeE2M1(words.values[i / kRun] >> i % kRun * 4);
+#else
+      values[i] = amd::DecodeE2M1Word(words.values[i / kRun]).values[i % kRun];
+#endif
     }
   } else {
     const Run<uint8_t> runs[] = {p.codes.Load(row, col), p.codes.Load(row, col + kRun)};

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ DEVICES = ["gfx942", "gfx950", "gfx1250", "gfx90a"]  # As the stand-in numbers t
 CHIPS = [chip for chip in DEVICES if chip in _C.ARCHS.split(",")]
 TRITON = json.loads(Path(__file__).with_name("triton.json").read_text())
 
-_E2M1 = [sign * value for sign in (1, -1) for value in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+E2M1 = [sign * value for sign in (1.0, -1.0) for value in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
 def files(variable):
@@ -52,9 +53,17 @@ def _teach_instructions(hip):
     codes = {"e4m3": _every_code(torch.float8_e4m3fn), "e5m2": _every_code(torch.float8_e5m2)}
     formats = [("mfma_f32_16x16x32_fp8_fp8", -1, _every_code(torch.float8_e4m3fnuz))]
     for name, numbers in TRITON["formats"].items():
-        formats += [(name, number, codes.get(format, _E2M1)) for format, number in numbers.items()]
+        formats += [(name, number, codes.get(format, E2M1)) for format, number in numbers.items()]
     for name, number, values in formats:
         hip.ModelSetFormat(name.encode(), number, array(ctypes.c_float, values), len(values))
+
+
+def _teach_conversions(hip: ctypes.CDLL) -> None:
+    """In the order of codes.h."""
+    names = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"]
+    tables = [_every_code(getattr(torch, f"float8_{name}")) for name in names]
+    for number, values in enumerate([*tables, E2M1]):
+        hip.ModelSetCodes(number, array(ctypes.c_float, values), len(values))
 
 
 def _wrap_exchange(hip):
@@ -88,9 +97,15 @@ def stand_in(path=None):
     hip = ctypes.CDLL(path or files("HIP")[0], ctypes.RTLD_GLOBAL)
     hip.hipGetErrorString.restype = ctypes.c_char_p
     _teach_instructions(hip)
+    _teach_conversions(hip)
     _wrap_exchange(hip)
     add_kernels(hip, files("KERNELS"))
     return hip
+
+
+@functools.cache
+def probes() -> ctypes.CDLL:
+    return ctypes.CDLL(files("PROBES")[0])
 
 
 def place_tensors(chip):
@@ -119,6 +134,16 @@ def chip(request, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "new_empty", _new_empty)
     place_tensors(request.param)
     return request.param
+
+
+@pytest.fixture
+def planted() -> Iterator[ctypes.c_int]:
+    """Switches on, by its number, one of the bugs that BUILD.bazel plants for gfx1250."""
+    add_kernels(stand_in(), files("MUTANT") + files("MUTANT_CONVERSIONS"))
+    switch = ctypes.c_int.in_dll(stand_in(), "model_planted_bug")
+    yield switch
+    switch.value = 0
+    add_kernels(stand_in(), files("KERNELS"))
 
 
 def only_on(*chips):

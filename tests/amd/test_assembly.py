@@ -75,6 +75,34 @@ def test_each_format_pair_has_a_kernel_that_names_it(chip, a, b):
     assert pairs == {f"{x} {y}".strip() for x in a for y in b}
 
 
+# What some kernel of a source has: for gfx942, gfx950 and gfx1250.
+TO_E4M3, TO_E5M2 = ["v_cvt_pk_fp8_f32"] * 3, ["v_cvt_pk_bf8_f32"] * 3
+TO_E2M1 = [None, "v_cvt_scalef32_pk_fp4_f32", "v_cvt_scalef32_pk8_fp4_f32"]
+FROM_E4M3 = [None, "v_cvt_scalef32_pk_f16_fp8", "v_cvt_pk_f16_fp8"]
+FROM_E2M1 = [None, "v_cvt_scalef32_pk_f32_fp4", "v_cvt_scale_pk8_f32_fp4"]
+CONVERSIONS = {
+    "quantize_fp8.cu": [TO_E4M3],
+    "dequantize_fp8.cu": [FROM_E4M3],
+    "mx_kernels.cu": [TO_E4M3, TO_E5M2, TO_E2M1, FROM_E4M3, FROM_E2M1],
+    "decoding.cu": [FROM_E4M3, FROM_E2M1],
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "chip", "instruction"),
+    [
+        (source, chip, instruction)
+        for source, kinds in CONVERSIONS.items()
+        for kind in kinds
+        for chip, instruction in zip(CHIPS, kind, strict=True)
+        if instruction
+    ],
+)
+def test_conversions_use_the_chips_instructions(source: str, chip: str, instruction: str) -> None:
+    text = "".join(kernels(source, chip).values())
+    assert re.search(rf"^\s+{instruction}(_e32|_e64)?\b", text, re.M)
+
+
 def test_the_librarys_copies_and_barriers():
     text = "".join(kernels("probes.cu", "gfx1250").values())
     for instruction in [

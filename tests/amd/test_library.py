@@ -1,27 +1,20 @@
 """The device libraries against Triton's compiler, and gfx1250's copies in the model."""
 
 import ctypes
-import functools
 
 import pytest
 import torch
 
-from tests.amd.gpus import DEVICES, TRITON, array, files, only_on, places
+from tests.amd.gpus import DEVICES, TRITON, array, only_on, places, probes
 
 pytestmark = only_on("gfx1250")
 WORDS = torch.arange(1, 1025, dtype=torch.int32) * 0x10101
 
 
-@functools.cache
-def probes():
-    library = ctypes.CDLL(files("PROBES")[0])
-    library.RunProbe.restype = ctypes.c_char_p
-    return library
-
-
 def run(name, size=0, waits=True, chip="gfx1250"):
     out = torch.full_like(WORDS, 7)
     pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (WORDS, out))
+    probes().RunProbe.restype = ctypes.c_char_p
     if error := probes().RunProbe(name.encode(), DEVICES.index(chip), *pointers, size, waits):
         raise RuntimeError(error.decode())
     return out

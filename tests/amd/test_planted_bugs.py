@@ -1,26 +1,16 @@
 """The model must catch what it is there for. BUILD.bazel plants these bugs in the real sources."""
 
-import ctypes
 import re
 from dataclasses import replace
 
 import pytest
 
-from tests.amd.gpus import add_kernels, facts_of, files, only_on, stand_in
+from tests.amd.gpus import facts_of, only_on
 from tests.support.mx import MxGemm
 
 pytestmark = only_on("gfx1250")
 NONE, SCALE_LAYOUT, OPERAND_LAYOUT, DROPPED_WAIT, SHORT_WAIT, DROPPED_BARRIER = range(6)
 OVERLAPPING_PARTS, SHARED_LAYER = 6, 7
-
-
-@pytest.fixture
-def planted():
-    add_kernels(stand_in(), files("MUTANT"))
-    switch = ctypes.c_int.in_dll(stand_in(), "model_planted_bug")
-    yield switch
-    switch.value = NONE
-    add_kernels(stand_in(), files("KERNELS"))
 
 
 @pytest.mark.parametrize("bug", range(1, 6))

@@ -1,5 +1,6 @@
 // CUDA's narrow floating-point types. They keep their names, which are part of a kernel's name.
-// FP8 is converted in software, since gfx942's instructions are for another encoding (FNUZ).
+// FP8 has the OCP encoding and the same bits on every chip. NaNs and overflows are dealt with here,
+// since what the instructions make of them depends on the chip and its mode.
 #pragma once
 
 #include <cstdint>
@@ -51,42 +52,49 @@ enum __nv_saturation_t { __NV_SATFINITE };
 
 namespace warpkiln::amd {
 
-__device__ inline __half DecodeFp8(uint8_t code, __nv_fp8_interpretation_t format) {
-  if (format == __NV_E5M2) return __ushort_as_half(code << 8);
-  if ((code & 0x7f) == 0x7f) return __ushort_as_half(0x7fff);
-  // With its exponent at the bottom of a half's, a subnormal code is a subnormal half too.
-  return __ushort_as_half((code & 0x80) << 8 | (code & 0x7f) << 7) * 0x1p8f;
-}
-
-// Rounds to nearest even, and saturates.
-__device__ inline uint8_t EncodeFp8(float x, __nv_fp8_interpretation_t format) {
-  if (x != x) return 0x7f;
-  const bool e4m3 = format == __NV_E4M3;
-  const uint32_t fraction_bits = e4m3 ? 3 : 2, least_exponent = e4m3 ? 127 - 6 : 127 - 14;
-  const float magnitude = __builtin_fminf(__builtin_fabsf(x), e4m3 ? 448 : 57344);
-  const uint32_t exponent =
-      __builtin_elementwise_max(__float_as_uint(magnitude) >> 23, least_exponent);
-  // This addend's last bit is worth one step of the binade, so the sum's last bits count steps.
-  const float sum = magnitude + __uint_as_float((exponent + 23 - fraction_bits) << 23);
-  const uint32_t code =
-      (__float_as_uint(sum) & 31) + ((exponent - least_exponent) << fraction_bits);
-  return code | __float_as_uint(x) >> 31 << 7;
+__device__ inline __half2 DecodeE4M3Pair(uint16_t pair) {
+  __half2 values;
+  if (__builtin_amdgcn_processor_is("gfx950")) {
+    values = __builtin_bit_cast(__half2, __builtin_amdgcn_cvt_scalef32_pk_f16_fp8(pair, 1, false));
+  } else if (__builtin_amdgcn_processor_is("gfx1250")) {
+    values = __builtin_bit_cast(__half2, __builtin_amdgcn_cvt_pk_f16_fp8(pair));
+  } else {
+    // gfx942's instruction reads FNUZ codes, and making those would cost as much as this. With its
+    // exponent at the bottom of a half's, a subnormal code is a subnormal half too.
+    values = {__ushort_as_half((pair & 0x80) << 8 | (pair & 0x7f) << 7) * 0x1p8f,
+              __ushort_as_half((pair & 0x8000) | (pair & 0x7f00) >> 1) * 0x1p8f};
+  }
+  if ((pair & 0x7f) == 0x7f) values.x = __ushort_as_half(0x7fff);
+  if ((pair & 0x7f00) == 0x7f00) values.y = __ushort_as_half(0x7fff);
+  return values;
 }
 
 }  // namespace warpkiln::amd
 
 struct __nv_fp8_e4m3 {
-  __device__ explicit operator float() const { return warpkiln::amd::DecodeFp8(bits, __NV_E4M3); }
+  __device__ explicit operator float() const { return warpkiln::amd::DecodeE4M3Pair(bits).x; }
 
   uint8_t bits;
 };
 
 __device__ inline __half2 __nv_cvt_fp8x2_to_halfraw2(uint16_t pair,
                                                      __nv_fp8_interpretation_t format) {
-  return {warpkiln::amd::DecodeFp8(pair, format), warpkiln::amd::DecodeFp8(pair >> 8, format)};
+  if (format == __NV_E4M3) return warpkiln::amd::DecodeE4M3Pair(pair);
+  return {__ushort_as_half(pair << 8), __ushort_as_half(pair & 0xff00)};  // A half's upper byte.
 }
 
+// Rounds to nearest even, and saturates. A NaN gives 0x7f.
 __device__ inline uint16_t __nv_cvt_float2_to_fp8x2(float2 pair, __nv_saturation_t,
                                                     __nv_fp8_interpretation_t format) {
-  return warpkiln::amd::EncodeFp8(pair.x, format) | warpkiln::amd::EncodeFp8(pair.y, format) << 8;
+  const float largest = format == __NV_E4M3 ? 448 : 57344;
+  float x = __builtin_fminf(__builtin_fabsf(pair.x), largest);
+  float y = __builtin_fminf(__builtin_fabsf(pair.y), largest);
+  // gfx942 writes FNUZ, whose exponent bias is one more. That has no -0, so signs come last.
+  if (__builtin_amdgcn_processor_is("gfx942")) x *= 0.5f, y *= 0.5f;
+  const uint32_t codes = format == __NV_E4M3 ? __builtin_amdgcn_cvt_pk_fp8_f32(x, y, 0, false)
+                                             : __builtin_amdgcn_cvt_pk_bf8_f32(x, y, 0, false);
+  const auto with_sign = [](uint8_t code, float value) {
+    return value != value ? 0x7f : code | __float_as_uint(value) >> 31 << 7;
+  };
+  return with_sign(codes, pair.x) | with_sign(codes >> 8, pair.y) << 8;
 }

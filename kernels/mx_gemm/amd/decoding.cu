@@ -2,6 +2,7 @@
 // decodes and scales its weights on their way from LDS, and multiplies in bfloat16.
 #include "kernels/mx_gemm/amd/product.cuh"
 #include "kernels/mx_gemm/variants.h"
+#include "kernels/quantize/e2m1_amd.cuh"
 
 namespace warpkiln::matmul::mx {
 
@@ -9,13 +10,19 @@ constexpr int kDecodingDepth = 64;
 
 template <Format kB>
 struct Decoding : MxProduct<Format::kBFloat16, kB, kDecodingDepth> {
-  static constexpr int kRun = amd::chip::Layout<Format::kBFloat16>::kRun,
-                       kPairBits = 2 * BitsOf(kB);
+  static constexpr int kRun = amd::chip::Layout<Format::kBFloat16>::kRun;
   static constexpr int kRunBytes = kRun * BitsOf(kB) / 8;
 
-  static __device__ float2 DecodePair(uint16_t codes) {
-    if (kB == Format::kE2M1) return {DecodeE2M1(codes), DecodeE2M1(codes >> 4)};
-    return DecodeFp8Pair(codes, kB == Format::kE4M3 ? MxFormat::kE4M3 : MxFormat::kE5M2);
+  static __device__ __forceinline__ Vector<float, 8> DecodeRun(uint64_t codes) {
+    if (kB == Format::kE2M1) return amd::DecodeE2M1Word(codes);
+    constexpr MxFormat kFormat = kB == Format::kE4M3 ? MxFormat::kE4M3 : MxFormat::kE5M2;
+    Vector<float, 8> run{};
+#pragma unroll
+    for (int i = 0; i < kRun; i += 2) {
+      const float2 pair = DecodeFp8Pair(codes >> 8 * i, kFormat);
+      run.values[i] = pair.x, run.values[i + 1] = pair.y;
+    }
+    return run;
   }
 
   template <class B>
@@ -29,10 +36,11 @@ struct Decoding : MxProduct<Format::kBFloat16, kB, kDecodingDepth> {
         const float scale = DecodeE8M0(stage.b_scales()[row] >> (k + col) / kMxBlockSize * 8);
         uint64_t codes = 0;
         memcpy(&codes, __builtin_assume_aligned(stage.b.At(row, k + col), kRunBytes), kRunBytes);
+        const auto run = DecodeRun(codes);
 #pragma unroll
-        for (int i = 0; i < kRun / 2; ++i) {
-          const float2 pair = DecodePair(codes >> i * kPairBits);
-          b.words[part][first / 2 + i] = PackPair<__nv_bfloat16>(pair.x * scale, pair.y * scale);
+        for (int i = 0; i < kRun; i += 2) {
+          b.words[part][(first + i) / 2] =
+              PackPair<__nv_bfloat16>(run.values[i] * scale, run.values[i + 1] * scale);
         }
       }
     }

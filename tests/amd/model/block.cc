@@ -9,7 +9,7 @@
 #include "tests/amd/model/wave.h"
 
 model::Indices model_indices;
-int model_planted_bug;
+int model_gfx, model_planted_bug;
 
 // ucontext's switch makes a system call, which costs more than all else that most lanes do.
 extern "C" void SwitchStack(void** save, void* next);

@@ -48,7 +48,18 @@ Sum Product(const char* name, Encoding encoding, const Operand& a, const Operand
   return sum;
 }
 
+consteval int GfxOf(const char* name) {
+  int number = 0;
+  for (name += sizeof("gfx") - 1; *name; ++name) number = 10 * number + *name - '0';
+  return number;
+}
+
 }  // namespace model
+
+#include "tests/amd/model/conversions.cuh"
+
+// A portable source is compiled once here, and so asks for its chip as it runs.
+#define __builtin_amdgcn_processor_is(name) (model_gfx == model::GfxOf(name))
 
 inline void __builtin_amdgcn_fence(int, const char*) { asm volatile("" ::: "memory"); }
 inline void __builtin_amdgcn_s_barrier() { ModelBarrier(); }

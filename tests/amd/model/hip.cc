@@ -195,6 +195,7 @@ int hipModuleLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsign
     const auto found = host_kernels.find({chip.arch, function.name});
     Require(found != host_kernels.end(), "the model lacks this kernel");
     last_stream = stream;
+    model_gfx = std::stoi(chip.arch.substr(std::strlen("gfx")));
     model::Run({found->second.entry,
                 {static_cast<const char*>(arguments[0]), function.parameter_bytes},
                 found->second.static_lds,

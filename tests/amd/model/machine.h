@@ -66,6 +66,7 @@ struct Arrive {
 #pragma GCC visibility push(default)
 extern "C" {
 extern model::Indices model_indices;
+extern int model_gfx;          // The chip of this launch: 942 for gfx942.
 extern int model_planted_bug;  // Which of a mutated source's bugs is switched on, or 0.
 char* ModelDynamicLds();
 // Returns when the wave's active lanes have all called it, and the instruction has run.
