@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import triton
 from triton._C.libtriton import gluon_ir, ir
@@ -49,8 +50,8 @@ def describe(parent, depth, width, scale_layout=None, packed=None, rows=16, cols
     return parts
 
 
-def wmma(depth, waves=()):
-    return AMDWMMALayout(3, False, list(waves), [], [16, 16, depth])
+def wmma(depth, waves=(), tiles=()):
+    return AMDWMMALayout(3, False, list(waves), list(tiles), [16, 16, depth])
 
 
 def mfma(version, depth):
@@ -59,6 +60,7 @@ def mfma(version, depth):
 
 def layouts():
     grid = [[0, 1], [0, 2], [1, 0]]
+    pairs = [[0, 2], [0, 4], [2, 0]], [[0, 1], [1, 0]]  # Of the waves, and of a wave's tiles.
     wmma_scales, mfma_scales = cdna5.get_wmma_scale_layout, cdna4.get_mfma_scale_layout
     return {
         "mfma_f32_16x16x16f16": describe(mfma(3, 16), 16, 4),
@@ -74,6 +76,9 @@ def layouts():
         "wmma_scale_f32_16x16x128_f8f6f4": describe(wmma(128), 128, 16, wmma_scales, wmma(64)),
         "64 x 128 on 2 x 4 waves": describe(
             wmma(128, grid), 128, 16, wmma_scales, wmma(64, grid), 64, 128
+        ),
+        "128 x 128 on 2 x 4 waves of 2 x 2 tiles": describe(
+            wmma(128, *pairs), 128, 16, wmma_scales, wmma(64, *pairs), 128, 128
         ),
     }
 
@@ -118,25 +123,57 @@ def format_numbers():
 
 
 @gluon.jit
-def tensor_load(
+def unscaled_product(
+    out,
+    A: gl.constexpr,
+    B: gl.constexpr,
+    PARENT: gl.constexpr,
+    DEPTH: gl.constexpr,
+    WIDTH: gl.constexpr,
+):
+    a = gl.full([16, DEPTH], 1, A, gl.DotOperandLayout(0, PARENT, WIDTH))
+    b = gl.full([DEPTH, 16], 2, B, gl.DotOperandLayout(1, PARENT, WIDTH))
+    total = cdna5.wmma(a, b, gl.zeros([16, 16], gl.int32 if gl.int8 == A else gl.float32, PARENT))
+    gl.store(out, gl.sum(gl.sum(total, 0), 0).to(gl.uint8))
+
+
+def add_unscaled(facts: dict[str, Any]) -> None:
+    """The instruction that Triton takes for each pair of formats, with its layouts."""
+    dtypes = {"e4m3": gl.float8e4nv, "e5m2": gl.float8e5, "int8": gl.int8, "float32": gl.float32}
+    cases = [(a, b, 128, 16) for a in ("e4m3", "e5m2") for b in ("e4m3", "e5m2")]
+    facts["unscaled"] = {}
+    for a, b, depth, width in [*cases, ("int8", "int8", 64, 16), ("float32", "float32", 4, 2)]:
+        constants = {"PARENT": wmma(depth), "DEPTH": depth, "WIDTH": width}
+        text = llvm_ir(unscaled_product, "gfx1250", ["out"], A=dtypes[a], B=dtypes[b], **constants)
+        name = re.findall(r"call .*@llvm.amdgcn.(wmma[\w.]*?)\.v\d", text)[0].replace(".", "_")
+        facts["unscaled"][name] = f"{a} by {b}"
+        facts["layouts"][name] = describe(wmma(depth), depth, width)
+
+
+@gluon.jit
+def tensor_copy(
     WINDOW: gl.constexpr,
     DTYPE: gl.constexpr,
     BOX: gl.constexpr,
     LAYOUT: gl.constexpr,
     SIGNALS: gl.constexpr,
+    STORES: gl.constexpr,
 ):
     box = gl.allocate_shared_memory(DTYPE, BOX, LAYOUT)
     data = gl.to_tensor(WINDOW[0]).to(gl.pointer_type(DTYPE))
     window = cdna5.tdm.make_tensor_descriptor(
         data, [WINDOW[2], WINDOW[3]], [WINDOW[1], 1], BOX, LAYOUT
     )
+    barrier = None
     if SIGNALS:
         barrier = gl.allocate_shared_memory(gl.int64, [1], cdna5.mbarrier.MBarrierLayout())
         cdna5.mbarrier.init(barrier, 5)
-        cdna5.tdm.async_load(window, [0, 0], box, mbarrier=barrier)
-        cdna5.mbarrier.wait(barrier, 0)
+    if STORES:
+        cdna5.tdm.async_store(window, [0, 0], box, mbarrier=barrier)
     else:
-        cdna5.tdm.async_load(window, [0, 0], box)
+        cdna5.tdm.async_load(window, [0, 0], box, mbarrier=barrier)
+    if SIGNALS:
+        cdna5.mbarrier.wait(barrier, 0)
 
 
 def fold(text):
@@ -168,10 +205,10 @@ def fold(text):
             values[name] = list(vector(old))
             values[name][int(index)] = number(value)
         elif found := re.search(
-            r"load.to.lds\(<4 x i32> (.*?), <8 x i32> (.*?), <4 x i32> z", line
+            r"tensor[\w.]*lds\(<4 x i32> (.*?), <8 x i32> (.*?), <4 x i32> z", line
         ):
             return vector(found[1]) + vector(found[2])
-    raise LookupError("no tensor load")
+    raise LookupError("no tensor copy")
 
 
 def descriptors():
@@ -191,8 +228,12 @@ def descriptors():
             )
         dtype = {1: gl.uint8, 2: gl.float16, 4: gl.float32}[size]
         constants = {"DTYPE": dtype, "BOX": (rows, cols), "LAYOUT": layout, "SIGNALS": signals}
-        text = llvm_ir(tensor_load, "gfx1250", [], WINDOW=window, **constants)
+        text, store = (
+            llvm_ir(tensor_copy, "gfx1250", [], WINDOW=window, STORES=stores, **constants)
+            for stores in (False, True)
+        )
         entry = {"box": box, "window": window, "barrier": None, "words": fold(text)}
+        entry["store"] = fold(store)
         if signals:
             state, address = re.search(r"store i64 (\d+), .*@global_smem, i32 (\d+)", text).groups()
             entry["barrier"] = int(address)
@@ -241,6 +282,7 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
         facts = {"triton": triton.__version__, "layouts": layouts(), "formats": format_numbers()}
+        add_unscaled(facts)
         facts |= {**descriptors(), "buffer_flags": buffer_flags(), "hip": hip_constants()}
     text = dumps(facts) + "\n"
     if "--check" not in sys.argv:

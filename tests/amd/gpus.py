@@ -54,6 +54,8 @@ def _teach_instructions(hip):
     formats = [("mfma_f32_16x16x32_fp8_fp8", -1, _every_code(torch.float8_e4m3fnuz))]
     for name, numbers in TRITON["formats"].items():
         formats += [(name, number, codes.get(format, E2M1)) for format, number in numbers.items()]
+    for name, pair in TRITON["unscaled"].items():
+        formats += [(name, i, codes[f]) for i, f in enumerate(pair.split(" by ")) if f in codes]
     for name, number, values in formats:
         hip.ModelSetFormat(name.encode(), number, array(ctypes.c_float, values), len(values))
 

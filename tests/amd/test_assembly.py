@@ -75,6 +75,15 @@ def test_each_format_pair_has_a_kernel_that_names_it(chip, a, b):
     assert pairs == {f"{x} {y}".strip() for x in a for y in b}
 
 
+def test_four_parts_take_their_scales_from_each_pair_of_half_waves() -> None:
+    for name, text in kernels("mx_gemm/amd/_objs/scaled/scaled.cu", "gfx1250").items():
+        lines = re.findall(r"v_wmma_scale_f32.*", text)
+        halves = sorted(
+            "".join(re.findall(r"matrix_(.)_scale:MATRIX_SCALE_ROW1", x)) for x in lines
+        )
+        assert halves == (["", "a", "ab", "b"] if "Li64E" in name else [""]), name
+
+
 # What some kernel of a source has: for gfx942, gfx950 and gfx1250.
 TO_E4M3, TO_E5M2 = ["v_cvt_pk_fp8_f32"] * 3, ["v_cvt_pk_bf8_f32"] * 3
 TO_E2M1 = [None, "v_cvt_scalef32_pk_fp4_f32", "v_cvt_scalef32_pk8_fp4_f32"]
@@ -103,14 +112,26 @@ def test_conversions_use_the_chips_instructions(source: str, chip: str, instruct
     assert re.search(rf"^\s+{instruction}(_e32|_e64)?\b", text, re.M)
 
 
-def test_the_librarys_copies_and_barriers():
+@pytest.mark.parametrize("source", ["mx_kernels.cu", "decoding.cu"])
+def test_fp4_is_decoded_under_a_constant_scale(source: str) -> None:
+    """Half a wave would read a vector register of the other half, which may not be active."""
+    text = "".join(kernels(source, "gfx1250").values())
+    scales = re.findall(r"v_cvt_scale_pk8_f32_fp4 .*, (\w+)", text)
+    assert scales and not [scale for scale in scales if scale.startswith("v")]
+
+
+def test_the_librarys_instructions():
     text = "".join(kernels("probes.cu", "gfx1250").values())
     for instruction in [
-        *(f"global_load_async_to_lds_b{bits}" for bits in (32, 128)),
-        "s_wait_asynccnt 0x1",
+        *(f"global_load_async_to_lds_b{bits}" for bits in (32, 64, 128)),
+        "s_wait_asynccnt 0x2",
         "ds_atomic_barrier_arrive_rtn_b64",
         "ds_atomic_async_barrier_arrive_b64",
-        *(f"buffer_load_{kind}" for kind in ("u8", "u16", "b32", "b128")),
-        *(f"buffer_store_b{bits}" for bits in (8, 16, 32, 128)),
+        *(f"buffer_load_{kind}" for kind in ("u8", "u16", "b32", "b64", "b128")),
+        *(f"buffer_store_b{bits}" for bits in (8, 16, 32, 64, 128)),
+        "tensor_store_from_lds",
+        *(f"v_wmma_f32_16x16x128_{a}_{b}" for a in ("fp8", "bf8") for b in ("fp8", "bf8")),
+        "v_wmma_i32_16x16x64_iu8",
+        "v_wmma_f32_16x16x4_f32",
     ]:
         assert re.search(rf"^\s+{instruction}\b", text, re.M), instruction

@@ -10,10 +10,10 @@ from tests.support.mx import MxGemm
 
 pytestmark = only_on("gfx1250")
 NONE, SCALE_LAYOUT, OPERAND_LAYOUT, DROPPED_WAIT, SHORT_WAIT, DROPPED_BARRIER = range(6)
-OVERLAPPING_PARTS, SHARED_LAYER = 6, 7
+OVERLAPPING_PARTS, SHARED_LAYER, WRONG_HALF_WAVE = 6, 7, 11
 
 
-@pytest.mark.parametrize("bug", range(1, 6))
+@pytest.mark.parametrize("bug", [*range(1, 6), WRONG_HALF_WAVE])
 def test_it_is_caught(planted, bug):
     problem = MxGemm.random(40, 72, 640, "cpu", a="e4m3", b="e2m1")
     problem.check(kernel="amd_scaled")

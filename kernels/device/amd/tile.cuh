@@ -8,14 +8,29 @@
 namespace warpkiln::amd {
 
 // The first three have the numbers by which the scaled instructions know them.
-enum class Format { kE4M3 = 0, kE5M2 = 1, kE2M1 = 4, kFloat16, kBFloat16, kE8M0 };
+enum class Format {
+  kE4M3 = 0,
+  kE5M2 = 1,
+  kE2M1 = 4,
+  kFloat16,
+  kBFloat16,
+  kE8M0,
+  kInt8,
+  kUInt8,
+  kFloat32
+};
 
 constexpr int BitsOf(Format format) {
   if (format == Format::kFloat16 || format == Format::kBFloat16) return 16;
+  if (format == Format::kFloat32) return 32;
   return format == Format::kE2M1 ? 4 : 8;
 }
 
 constexpr bool IsMx(Format format) { return format <= Format::kE2M1; }
+constexpr bool IsFp8(Format format) { return format <= Format::kE5M2; }
+constexpr bool IsInteger(Format format) {
+  return format == Format::kInt8 || format == Format::kUInt8;
+}
 
 template <class T, int N>
 using Registers = T __attribute__((ext_vector_type(N)));
@@ -54,10 +69,12 @@ struct ScaleLayout {
 
 enum class Side { kA, kB };
 
-// A result of kRows x kCols, dealt in parts of 16 x 16 to a grid of waves, which repeats.
-template <int kLanesValue, int kRows, int kCols, int kWavesM = 1, int kWavesN = 1>
-  requires(kRows > 0 && kCols > 0 && kRows % (kSide * kWavesM) == 0 &&
-           kCols % (kSide * kWavesN) == 0 && kLanesValue * kWavesM * kWavesN <= 1024)
+// A result of kRows x kCols, dealt in parts of 16 x 16 to a grid of waves, which repeats. A wave
+// takes kTilesM x kTilesN neighbouring parts at a time.
+template <int kLanesValue, int kRows, int kCols, int kWavesM = 1, int kWavesN = 1, int kTilesM = 1,
+          int kTilesN = 1>
+  requires(kRows > 0 && kCols > 0 && kRows % (kSide * kWavesM * kTilesM) == 0 &&
+           kCols % (kSide * kWavesN * kTilesN) == 0 && kLanesValue * kWavesM * kWavesN <= 1024)
 struct Tiling {
   static constexpr int kLanes = kLanesValue, kThreads = kLanes * kWavesM * kWavesN;
 
@@ -68,8 +85,11 @@ struct Tiling {
 
   static constexpr int Start(Side side, int thread, int part) {
     const int wave = thread / kLanes;
-    return kSide *
-           (side == Side::kA ? part * kWavesM + wave / kWavesN : part * kWavesN + wave % kWavesN);
+    const auto start = [part](int place, int waves, int tiles) {
+      return kSide * ((part / tiles * waves + place) * tiles + part % tiles);
+    };
+    return side == Side::kA ? start(wave / kWavesN, kWavesM, kTilesM)
+                            : start(wave % kWavesN, kWavesN, kTilesN);
   }
 };
 
@@ -78,13 +98,19 @@ template <class Tiling, Side kOperand, class LayoutType>
   requires(Tiling::kLanes == LayoutType::kLanes)
 struct Operand {
   using Layout = LayoutType;
-  static constexpr int kBits = BitsOf(Layout::kFormat), kParts = Tiling::Parts(kOperand);
+  static constexpr int kBits = BitsOf(Layout::kFormat);
+  // gfx1250's scales need only 16 lanes, so two parts of the tiling share one part here. The last
+  // of an odd number fills both halves of the wave.
+  static constexpr int kSharing = Layout::kLanes * Layout::kValues / (kSide * Layout::kDepth);
+  static constexpr int kParts = (Tiling::Parts(kOperand) + kSharing - 1) / kSharing;
   static constexpr int kWords = (Layout::kValues * kBits + 31) / 32;
   static constexpr int kRunBytes = Layout::kRun * kBits / 8;
 
   static constexpr Position At(int thread, int part, int value) {
     const Position inner = Layout::At(thread % Tiling::kLanes, value);
-    return {Tiling::Start(kOperand, thread, part) + inner.row, inner.col};
+    const bool is_shared = (part + 1) * kSharing <= Tiling::Parts(kOperand);
+    const int own = part * kSharing + (is_shared ? thread / kSide % kSharing : 0);
+    return {Tiling::Start(kOperand, thread, own) + inner.row, inner.col};
   }
 
   // From rows that run along K and start `pitch` bytes apart, aligned to kRunBytes.
@@ -123,12 +149,12 @@ struct Operand {
   uint32_t words[kParts][kWords];
 };
 
-// One thread's share of a float32 result. It starts at zero.
-template <class Tiling>
+// One thread's share of a result, which is int32_t for integer operands. It starts at zero.
+template <class Tiling, class T = float>
 struct Accumulator {
   static constexpr int kPartsM = Tiling::Parts(Side::kA), kPartsN = Tiling::Parts(Side::kB);
   static constexpr int kValues = kSide * kSide / Tiling::kLanes;
-  using Part = Registers<float, kValues>;
+  using Part = Registers<T, kValues>;
 
   static constexpr Position At(int thread, int m, int n, int value) {
     const int lane = thread % Tiling::kLanes;
@@ -152,7 +178,7 @@ struct Accumulator {
 #pragma unroll
     for (int i = 0; i < kPartsM * kPartsN * kValues; ++i) {
       const int m = i / kValues / kPartsN, n = i / kValues % kPartsN;
-      visit(At(threadIdx.x, m, n, i % kValues), float(parts[m][n][i % kValues]));
+      visit(At(threadIdx.x, m, n, i % kValues), T(parts[m][n][i % kValues]));
     }
   }
 

@@ -1,4 +1,4 @@
-// A barrier in LDS that threads, async copies and tensor loads can all arrive at.
+// A barrier in LDS that threads, async copies and tensor copies can all arrive at.
 #pragma once
 
 #include "kernels/device/gfx1250/address.cuh"

@@ -8,7 +8,8 @@
 namespace warpkiln::gfx1250 {
 
 template <class T>
-concept BufferValue = sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 16;
+concept BufferValue =
+    sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16;
 
 // Fewer than 2^31 bytes of global memory. Outside them, loads give zeros and stores are dropped.
 // Offsets count bytes and are aligned for T. An access lies wholly inside or wholly outside.
@@ -28,6 +29,8 @@ class Buffer {
       return __builtin_bit_cast(T, __builtin_amdgcn_raw_buffer_load_b16(resource_, offset, 0, 0));
     } else if constexpr (sizeof(T) == 4) {
       return __builtin_bit_cast(T, __builtin_amdgcn_raw_buffer_load_b32(resource_, offset, 0, 0));
+    } else if constexpr (sizeof(T) == 8) {
+      return __builtin_bit_cast(T, __builtin_amdgcn_raw_buffer_load_b64(resource_, offset, 0, 0));
     } else {
       return __builtin_bit_cast(T, __builtin_amdgcn_raw_buffer_load_b128(resource_, offset, 0, 0));
     }
@@ -44,6 +47,10 @@ class Buffer {
     } else if constexpr (sizeof(T) == 4) {
       __builtin_amdgcn_raw_buffer_store_b32(__builtin_bit_cast(uint32_t, value), resource_, offset,
                                             0, 0);
+    } else if constexpr (sizeof(T) == 8) {
+      using Words = amd::Registers<uint32_t, 2>;
+      __builtin_amdgcn_raw_buffer_store_b64(__builtin_bit_cast(Words, value), resource_, offset, 0,
+                                            0);
     } else {
       using Words = amd::Registers<uint32_t, 4>;
       __builtin_amdgcn_raw_buffer_store_b128(__builtin_bit_cast(Words, value), resource_, offset, 0,

@@ -1,4 +1,4 @@
-// The tensor data mover (TDM), which copies a box of a matrix from global memory to LDS.
+// The tensor data mover (TDM), which copies a box of a matrix between global memory and LDS.
 #pragma once
 
 #include <bit>
@@ -8,12 +8,17 @@
 
 namespace warpkiln::gfx1250 {
 
-// A matrix from a box's first element on. What the box has beyond `rows` and `cols` becomes zeros.
-struct TensorWindow {
-  const void* data;
+// A matrix from a box's first element on. What the box has beyond `rows` and `cols` is loaded as
+// zeros, and is not stored.
+template <class Data>
+struct WindowOf {
+  Data* data;
   int64_t row_stride;  // In elements, and below 2^48.
   uint32_t rows, cols;
 };
+
+using TensorWindow = WindowOf<const void>;
+using WritableTensorWindow = WindowOf<void>;
 
 struct TensorDescriptor {
   uint32_t addresses[4];
@@ -45,6 +50,18 @@ struct TensorBox {
              uint32_t(row_stride >> 32) & 0xffff, 0}};
   }
 
+  // A store does not skip padding. So the padding counts as columns of the box, beyond the window.
+  static constexpr TensorDescriptor DescribeStore(uint64_t global, int64_t row_stride,
+                                                  uint32_t rows, uint32_t cols, uint32_t lds,
+                                                  uint32_t barrier)
+    requires(kPadBytes % kElementBytes == 0)
+  {
+    if (kPadBytes && cols > kCols) cols = kCols;
+    TensorDescriptor descriptor = Describe(global, row_stride, rows, cols, lds, barrier);
+    descriptor.shape[3] += kPadBytes / kElementBytes << 16;
+    return descriptor;
+  }
+
   // Starts one copy for the wave, whose lanes all pass the same arguments. When it has landed,
   // `barrier` gets one arrival.
   static __device__ __forceinline__ void Load(void* lds, const TensorWindow& from,
@@ -59,14 +76,37 @@ struct TensorBox {
         __builtin_bit_cast(Registers<int, 8>, descriptor.shape), Registers<int, 4>{},
         Registers<int, 4>{}, Registers<int, 8>{}, 0);
   }
+
+  // Likewise, from LDS. A __syncthreads() comes between the threads' writes and this call, and the
+  // box must then stay as it is until the copy has landed.
+  static __device__ __forceinline__ void Store(const WritableTensorWindow& to, const void* lds,
+                                               Barrier* barrier = nullptr)
+    requires(kPadBytes % kElementBytes == 0)
+  {
+    using amd::Registers;
+    const TensorDescriptor descriptor =
+        DescribeStore(reinterpret_cast<uint64_t>(to.data), to.row_stride, to.rows, to.cols,
+                      LdsAddress(lds), barrier ? LdsAddress(barrier) : kNoBarrier);
+    PinLdsAccesses();
+    __builtin_amdgcn_tensor_store_from_lds(
+        __builtin_bit_cast(Registers<uint32_t, 4>, descriptor.addresses),
+        __builtin_bit_cast(Registers<int, 8>, descriptor.shape), Registers<int, 4>{},
+        Registers<int, 4>{}, Registers<int, 8>{}, 0);
+  }
 };
 
-// Returns once all but the wave's latest kPending loads have landed. Other waves may read the
-// data after a barrier.
+// Returns once all but the wave's latest kPending loads and stores have landed. After a barrier,
+// other waves may read what was loaded, and overwrite what was stored.
 template <int kPending = 0>
-__device__ __forceinline__ void WaitForTensorLoads() {
+__device__ __forceinline__ void WaitForTensorCopies() {
   __builtin_amdgcn_s_wait_tensorcnt(kPending);
   PinLdsAccesses();
+}
+
+// The same, for a wave that only loads.
+template <int kPending = 0>
+__device__ __forceinline__ void WaitForTensorLoads() {
+  WaitForTensorCopies<kPending>();
 }
 
 }  // namespace warpkiln::gfx1250

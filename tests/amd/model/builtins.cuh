@@ -40,11 +40,11 @@ void ExpectZero(Modifiers... modifiers) {
   if ((modifiers || ...)) __builtin_trap();
 }
 
-template <class Operand, class Sum>
+// `rest` fills Multiply from its formats on.
+template <class Operand, class Sum, class... Rest>
 Sum Product(const char* name, Encoding encoding, const Operand& a, const Operand& b, Sum sum,
-            int a_format = 0, int b_format = 0, uint32_t a_scales = 0, uint32_t b_scales = 0) {
-  Run(Instruction::kMultiply, Multiply{name, encoding, &a, &b, reinterpret_cast<float*>(&sum),
-                                       a_format, b_format, a_scales, b_scales});
+            Rest... rest) {
+  Run(Instruction::kMultiply, Multiply{name, encoding, &a, &b, &sum, rest...});
   return sum;
 }
 
@@ -95,6 +95,13 @@ inline int __builtin_amdgcn_readfirstlane(int value) {
     model::ExpectZero(negate_a, negate_b, sum_modifier);                      \
     return model::Product(#name, model::Encoding::encoding, a, b, sum);       \
   }
+#define MODEL_FP8_WMMA(name)                                                  \
+  inline model::Vector<float, 8> __builtin_amdgcn_##name(                     \
+      model::Vector<int, 16> a, model::Vector<int, 16> b, short sum_modifier, \
+      model::Vector<float, 8> sum, bool, bool) {                              \
+    model::ExpectZero(sum_modifier);                                          \
+    return model::Product(#name, model::Encoding::kFp8, a, b, sum, 0, 1);     \
+  }
 #define MODEL_VECTOR(T, N) model::Vector<T, N>
 
 MODEL_MFMA(mfma_f32_16x16x16f16, kFloat16, MODEL_VECTOR(_Float16, 4))
@@ -104,33 +111,48 @@ MODEL_MFMA(mfma_f32_16x16x32_f16, kFloat16, MODEL_VECTOR(_Float16, 8))
 MODEL_MFMA(mfma_f32_16x16x32_bf16, kBFloat16, MODEL_VECTOR(__bf16, 8))
 MODEL_WMMA(wmma_f32_16x16x32_f16, kFloat16, MODEL_VECTOR(_Float16, 16))
 MODEL_WMMA(wmma_f32_16x16x32_bf16, kBFloat16, MODEL_VECTOR(__bf16, 16))
+MODEL_WMMA(wmma_f32_16x16x4_f32, kFloat32, MODEL_VECTOR(float, 2))
+MODEL_FP8_WMMA(wmma_f32_16x16x128_fp8_fp8)
+MODEL_FP8_WMMA(wmma_f32_16x16x128_fp8_bf8)
+MODEL_FP8_WMMA(wmma_f32_16x16x128_bf8_fp8)
+MODEL_FP8_WMMA(wmma_f32_16x16x128_bf8_bf8)
+
+inline model::Vector<int, 8> __builtin_amdgcn_wmma_i32_16x16x64_iu8(
+    bool a_is_signed, model::Vector<int, 8> a, bool b_is_signed, model::Vector<int, 8> b,
+    model::Vector<int, 8> sum, bool, bool) {
+  return model::Product("wmma_i32_16x16x64_iu8", model::Encoding::kBytes, a, b, sum, a_is_signed,
+                        b_is_signed);
+}
 
 inline model::Vector<float, 4> __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
     model::Vector<int, 8> a, model::Vector<int, 8> b, model::Vector<float, 4> sum, int a_format,
     int b_format, int a_byte, int a_scales, int b_byte, int b_scales) {
   model::ExpectZero(a_byte, b_byte);
   return model::Product("mfma_scale_f32_16x16x128_f8f6f4", model::Encoding::kMx, a, b, sum,
-                        a_format, b_format, a_scales, b_scales);
+                        a_format, b_format, uint32_t(a_scales), uint32_t(b_scales));
 }
 
 inline model::Vector<float, 8> __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(
     int a_format, model::Vector<int, 16> a, int b_format, model::Vector<int, 16> b,
     short sum_modifier, model::Vector<float, 8> sum, int a_half, int a_scale_format, int a_scales,
     int b_half, int b_scale_format, int b_scales, bool, bool) {
-  model::ExpectZero(sum_modifier, a_half, a_scale_format, b_half, b_scale_format);
+  model::ExpectZero(sum_modifier, a_scale_format, b_scale_format);
   return model::Product("wmma_scale_f32_16x16x128_f8f6f4", model::Encoding::kMx, a, b, sum,
-                        a_format, b_format, a_scales, b_scales);
+                        a_format, b_format, uint32_t(a_scales), uint32_t(b_scales), a_half, b_half);
 }
 
-inline void __builtin_amdgcn_tensor_load_to_lds(model::Vector<uint32_t, 4> addresses,
-                                                model::Vector<int, 8> shape,
-                                                model::Vector<int, 4> x, model::Vector<int, 4> y,
-                                                model::Vector<int, 8> z, int cache) {
-  model::ExpectZero(__builtin_reduce_or(x | y), __builtin_reduce_or(z), cache);
-  model::TensorLoad load;
-  for (int i = 0; i < 12; ++i) load.words[i] = i < 4 ? addresses[i] : shape[i - 4];
-  Run(model::Instruction::kTensorLoad, load);
-}
+#define MODEL_TENSOR_COPY(name, is_store)                                                         \
+  inline void __builtin_amdgcn_##name(                                                            \
+      model::Vector<uint32_t, 4> addresses, model::Vector<int, 8> shape, model::Vector<int, 4> x, \
+      model::Vector<int, 4> y, model::Vector<int, 8> z, int cache) {                              \
+    model::ExpectZero(__builtin_reduce_or(x | y), __builtin_reduce_or(z), cache);                 \
+    model::TensorCopy copy{.stores = is_store};                                                   \
+    for (int i = 0; i < 12; ++i) copy.words[i] = i < 4 ? addresses[i] : shape[i - 4];             \
+    Run(model::Instruction::kTensorCopy, copy);                                                   \
+  }
+
+MODEL_TENSOR_COPY(tensor_load_to_lds, false)
+MODEL_TENSOR_COPY(tensor_store_from_lds, true)
 
 #define MODEL_ASYNC_COPY(suffix, T)                                                           \
   inline void __builtin_amdgcn_global_load_async_to_lds_##suffix(                             \
@@ -140,6 +162,7 @@ inline void __builtin_amdgcn_tensor_load_to_lds(model::Vector<uint32_t, 4> addre
   }
 
 MODEL_ASYNC_COPY(b32, int)
+MODEL_ASYNC_COPY(b64, MODEL_VECTOR(int, 2))
 MODEL_ASYNC_COPY(b128, MODEL_VECTOR(int, 4))
 
 inline void __builtin_amdgcn_s_wait_tensorcnt(unsigned short pending) {
@@ -191,4 +214,5 @@ inline __amdgpu_buffer_rsrc_t __builtin_amdgcn_make_buffer_rsrc(void* data, shor
 MODEL_BUFFER(b8, uint8_t)
 MODEL_BUFFER(b16, uint16_t)
 MODEL_BUFFER(b32, uint32_t)
+MODEL_BUFFER(b64, MODEL_VECTOR(uint32_t, 2))
 MODEL_BUFFER(b128, MODEL_VECTOR(uint32_t, 4))

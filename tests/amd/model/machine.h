@@ -1,8 +1,8 @@
 // A model of one AMD GPU, on which kernels that were compiled for the host run, a fiber a lane.
 //
 // A wave runs as far ahead of the others as barriers allow, and a copy into LDS spoils its
-// destination when it starts and lands only when it is waited for. A missing barrier or wait
-// therefore gives wrong results every time.
+// destination when it starts and lands only when it is waited for. A store from LDS spoils what
+// changes between those times. A missing barrier or wait therefore gives wrong results every time.
 #pragma once
 
 #include <cstdint>
@@ -18,27 +18,30 @@ struct Indices {
   unsigned lane;
 };
 
-enum class Instruction { kPermute, kMultiply, kTensorLoad, kAsyncCopy, kWait, kArrive };
+enum class Instruction { kPermute, kMultiply, kTensorCopy, kAsyncCopy, kWait, kArrive };
 
 // The arguments and result of each, for one lane.
 struct Permute {
   int address, value, result;
 };
 
-enum class Encoding { kFloat16, kBFloat16, kE4M3Fnuz, kMx };
+// With kFp8 and kMx, the operands' formats are numbers of ModelSetFormat. With kBytes, 1 is signed.
+enum class Encoding { kFloat32, kFloat16, kBFloat16, kE4M3Fnuz, kFp8, kMx, kBytes };
 
 struct Multiply {
   const char* name;  // Its entry in triton.json.
   Encoding encoding;
   const void *a, *b;
-  float* sum;
+  void* sum;  // Of int32_t for kBytes, and otherwise of float.
   int a_format = 0, b_format = 0;
   uint32_t a_scales = 0, b_scales = 0;
+  int a_half = 0, b_half = 0;  // The 16 lanes whose scales count, in a wave of 32.
 };
 
-struct TensorLoad {
+struct TensorCopy {
   uint32_t words[12];
-  bool operator==(const TensorLoad&) const = default;
+  bool stores;
+  bool operator==(const TensorCopy&) const = default;
 };
 
 struct AsyncCopy {

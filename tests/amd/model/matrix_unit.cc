@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/amd/model/wave.h"
+#include "tests/amd/model/machine.h"
 
 namespace model {
 namespace {
@@ -30,7 +30,8 @@ const Multiply& Of(void* lane) { return *static_cast<Multiply*>(lane); }
 
 // Calls visit(lane's arguments, index of the value, row, column).
 template <class Visit>
-void ForEachValue(const Layout& layout, std::span<void* const> lanes, Visit visit) {
+void ForEachValue(std::span<const Layout::value_type> layout, std::span<void* const> lanes,
+                  Visit visit) {
   const size_t each = layout.size() / lanes.size();
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     for (size_t i = 0; i < each; ++i) {
@@ -45,7 +46,8 @@ void Gather(const Tables& tables, std::span<void* const> lanes, bool is_a, Matri
   const Encoding encoding = first.encoding;
   std::span<const float> codes;
   if (encoding == Encoding::kE4M3Fnuz) codes = tables.formats.at(-1);
-  if (encoding == Encoding::kMx) codes = tables.formats.at(is_a ? first.a_format : first.b_format);
+  const int format = is_a ? first.a_format : first.b_format;
+  if (encoding == Encoding::kMx || encoding == Encoding::kFp8) codes = tables.formats.at(format);
   const bool packed = codes.size() == 16;
   const std::string side = is_a ? "a" : "b";
 
@@ -59,6 +61,10 @@ void Gather(const Tables& tables, std::span<void* const> lanes, bool is_a, Matri
       values[2 * col + 1] = codes[bytes[i] / 16];
     } else if (!codes.empty()) {
       values[col] = codes[bytes[i]];
+    } else if (encoding == Encoding::kBytes) {
+      values[col] = format ? int8_t(bytes[i]) : bytes[i];
+    } else if (encoding == Encoding::kFloat32) {
+      values[col] = reinterpret_cast<const float*>(bytes)[i];
     } else {
       const uint16_t bits = bytes[2 * i] | bytes[2 * i + 1] << 8;
       values[col] = encoding == Encoding::kFloat16 ? float(std::bit_cast<_Float16>(bits))
@@ -67,16 +73,16 @@ void Gather(const Tables& tables, std::span<void* const> lanes, bool is_a, Matri
   });
   if (encoding != Encoding::kMx) return;
 
-  // Where Triton puts a scale in two lanes, it does not say which the hardware reads.
+  // For one instruction on a wave of 32, Triton's table has the same places in both halves.
+  std::span<const Layout::value_type> places = tables.layouts.at(side + "_scales");
+  if (lanes.size() == 32) {
+    const int half = is_a ? first.a_half : first.b_half;
+    lanes = lanes.subspan(16 * half, 16), places = places.subspan(64 * half, 64);
+  }
   int scales[16][4];
-  std::fill_n(&scales[0][0], 64, -1);
-  ForEachValue(tables.layouts.at(side + "_scales"), lanes,
-               [&](const Multiply& lane, int i, int row, int block) {
-                 const int code = (is_a ? lane.a_scales : lane.b_scales) >> 8 * i & 255;
-                 int& known = scales[row][block];
-                 Require(known < 0 || known == code, "two lanes disagree on a scale");
-                 known = code;
-               });
+  ForEachValue(places, lanes, [&](const Multiply& lane, int i, int row, int block) {
+    scales[row][block] = (is_a ? lane.a_scales : lane.b_scales) >> 8 * i & 255;
+  });
   for (int i = 0; i < 64; ++i) {
     const int code = scales[i / 4][i % 4];
     const double scale = code == 255 ? NAN : std::ldexp(1.0, code - 127);
@@ -93,12 +99,18 @@ void MultiplyAll(std::span<void* const> lanes) {
   Gather(tables, lanes, true, a);
   Gather(tables, lanes, false, b);
   ForEachValue(tables.layouts.at("sum"), lanes, [&](const Multiply& lane, int i, int m, int n) {
-    double sums[4] = {lane.sum[i]};
+    const bool is_integer = lane.encoding == Encoding::kBytes;
+    double sums[4] = {is_integer ? 0 : static_cast<float*>(lane.sum)[i]};
     for (int k = 0; k < a.depth; k += 4) {
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) sums[j] += a.values[m][k + j] * b.values[n][k + j];
     }
-    lane.sum[i] = sums[0] + sums[1] + sums[2] + sums[3];
+    const double sum = sums[0] + sums[1] + sums[2] + sums[3];
+    if (is_integer) {
+      static_cast<uint32_t*>(lane.sum)[i] += int32_t(sum);
+    } else {
+      static_cast<float*>(lane.sum)[i] = sum;
+    }
   });
 }
 

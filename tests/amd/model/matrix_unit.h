@@ -17,6 +17,7 @@ extern "C" {
 // e2m1, "a_scales", "b_scales" or "sum". An operand's column counts along K.
 void ModelSetLayout(const char* instruction, const char* part, const int* places, int count);
 // The value of each code of the format that `instruction` knows by `number`, or of FNUZ for -1.
+// An unscaled FP8 instruction knows its A as 0 and its B as 1.
 void ModelSetFormat(const char* instruction, int number, const float* values, int count);
 }
 #pragma GCC visibility pop

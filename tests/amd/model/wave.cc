@@ -43,12 +43,12 @@ void Wave::Execute(Instruction instruction, std::span<void* const> lanes) {
     case Instruction::kMultiply:
       Require(std::ranges::all_of(lanes, std::identity{}), "a matrix instruction lacks a lane");
       return MultiplyAll(lanes);
-    case Instruction::kTensorLoad: {
-      const TensorLoad& load = OfFirstActive<TensorLoad>(lanes);
+    case Instruction::kTensorCopy: {
+      const TensorCopy& copy = OfFirstActive<TensorCopy>(lanes);
       for (void* lane : lanes) {
-        Require(!lane || *static_cast<TensorLoad*>(lane) == load, "lanes' descriptors differ");
+        Require(!lane || *static_cast<TensorCopy*>(lane) == copy, "lanes' descriptors differ");
       }
-      return StartTensorLoad(load);
+      return StartTensorCopy(copy);
     }
     case Instruction::kAsyncCopy:
       return StartAsyncCopies(lanes);
@@ -71,37 +71,56 @@ bool Wave::LandSignallingCopy() {
   return false;
 }
 
-void Wave::StartTensorLoad(const TensorLoad& load) {
+void Wave::StartTensorCopy(const TensorCopy& copy) {
   const auto field = [&](int first, int bits) {
     uint64_t value = 0;
     for (int i = 0; i < bits; ++i) {
-      value |= uint64_t{load.words[(first + i) / 32] >> (first + i) % 32 & 1} << i;
+      value |= uint64_t{copy.words[(first + i) / 32] >> (first + i) % 32 & 1} << i;
     }
     return value;
   };
   constexpr int kShape = 128;
   Require(field(0, 32) == 1 && field(126, 2) == 2, "a tensor descriptor is not valid");
-  const auto* const from = reinterpret_cast<const char*>(field(64, 57));
+  char* const global = reinterpret_cast<char*>(field(64, 57));
   const size_t size = 1 << field(kShape + 16, 2);
   const size_t interval = 8 << field(kShape + 22, 3);
-  const size_t pad = field(kShape + 20, 1) * 4 * (field(kShape + 25, 7) + 1);
+  // Triton widens a padded store's box by its padding, so a store must ignore these fields.
+  const size_t pad = (!copy.stores && field(kShape + 20, 1)) * 4 * (field(kShape + 25, 7) + 1);
   const size_t row_bytes = size * field(kShape + 48, 32), rows = field(kShape + 80, 32);
   const size_t box_bytes = size * field(kShape + 112, 16), box_rows = field(kShape + 128, 16);
   const size_t stride = size * field(kShape + 160, 48);
   Require(!pad || interval == box_bytes, "the model pads only after whole rows");
   const size_t pitch = box_bytes + pad;
-  char* const to = InLds(field(32, 32), box_rows * pitch - pad);
+  char* const lds = InLds(field(32, 32), box_rows * pitch - pad);
   long* const barrier = field(kShape + 18, 1)
                             ? reinterpret_cast<long*>(InLds(8 * field(kShape + 32, 16), 8))
                             : nullptr;
+  const size_t inside_rows = std::min(rows, box_rows),
+               inside_bytes = std::min(row_bytes, box_bytes);
+  const auto fill = [=](int byte) {
+    for (size_t row = 0; row < box_rows; ++row) std::memset(lds + row * pitch, byte, box_bytes);
+  };
 
-  for (size_t row = 0; row < box_rows; ++row) std::memset(to + row * pitch, kPoison, box_bytes);
+  std::function<void()> move;
+  if (copy.stores) {
+    move = [=, before = std::vector<char>(lds, lds + box_rows * pitch)] {
+      for (size_t row = 0; row < inside_rows; ++row) {
+        for (size_t i = 0, at = row * pitch; i < inside_bytes; ++i, ++at) {
+          global[row * stride + i] = lds[at] == before[at] ? lds[at] : char(kPoison);
+        }
+      }
+    };
+  } else {
+    fill(kPoison);
+    move = [=] {
+      fill(0);
+      for (size_t row = 0; row < inside_rows; ++row) {
+        std::copy_n(global + row * stride, inside_bytes, lds + row * pitch);
+      }
+    };
+  }
   const auto land = [=] {
-    for (size_t row = 0; row < box_rows; ++row) {
-      std::memset(to + row * pitch, 0, box_bytes);
-      if (row < rows)
-        std::copy_n(from + row * stride, std::min(row_bytes, box_bytes), to + row * pitch);
-    }
+    move();
     if (barrier) ArriveAt(barrier, 1);
   };
   pending_[kTensorCounter].push_back({land, barrier != nullptr});
@@ -146,7 +165,7 @@ void Wave::Land(Counter counter, size_t pending) {
 
 char* Wave::InLds(uint32_t address, size_t bytes) const {
   const size_t offset = address % (1 << 19);
-  Require(offset + bytes <= lds_.size(), "a tensor load leaves the launch's dynamic LDS");
+  Require(offset + bytes <= lds_.size(), "a tensor copy leaves the launch's dynamic LDS");
   return lds_.data() + offset;
 }
 

@@ -33,7 +33,7 @@ class Wave {
     bool signals = false;
   };
 
-  void StartTensorLoad(const TensorLoad& load);
+  void StartTensorCopy(const TensorCopy& copy);
   void StartAsyncCopies(std::span<void* const> lanes);
   void ArriveAll(std::span<void* const> lanes);
   void Land(Counter counter, size_t pending);
