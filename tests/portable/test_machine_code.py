@@ -39,7 +39,7 @@ def main_loop(code):
 
 
 def products(loop):
-    return set(re.findall(r"\b[HQ]MMA\S*", loop))
+    return set(re.findall(r"\b[HQO]MMA\S*", loop))
 
 
 def assert_pipelined_without_spills(name, loop):
@@ -76,6 +76,8 @@ def test_sm_120_has_a_block_scaled_mma_for_each_pair_of_formats():
     loops = main_loops("mx_gemm/sm120:sm120", "variants.cu", "sm_120f")
     formats = ["E2M1", "E4M3", "E5M2"]
     intended = {f"QMMA.SF.16832.F32.{b}.{a}.E8" for b in formats for a in formats}
+    intended.remove("QMMA.SF.16832.F32.E2M1.E2M1.E8")
+    intended |= {f"OMMA.SF.16864.F32.E2M1.E2M1.{scales}" for scales in ("E8", "UE4M3.4X")}
     assert set().union(*map(products, loops.values())) == intended
     for name, loop in loops.items():
         assert_pipelined_without_spills(name, loop)

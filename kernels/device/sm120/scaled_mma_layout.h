@@ -13,6 +13,8 @@ constexpr Holder HolderOfA(int row, int k) {
   return {row % 8 * 4 + k % 16 / 4, (k / 16 * 2 + row / 8) * 4 + k % 4};
 }
 constexpr Holder HolderOfB(int col, int k) { return {col * 4 + k % 16 / 4, k / 16 * 4 + k % 4}; }
+// Packed e2m1 value k is nibble k % 2 of the byte that these give for k / 2.
+
 constexpr int LaneOfAScale(int row) { return row % 8 * 4 + row / 8; }
 constexpr int LaneOfBScale(int col) { return col * 4; }
 

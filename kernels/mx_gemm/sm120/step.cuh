@@ -9,7 +9,7 @@ namespace warpkiln::matmul::mx {
 
 // Reads an operand's codes, a byte each, for one block of 16 of a warp's rows. words[w] holds
 // values 4t to 4t + 3 of half w / 2 of the block, for row g + 8 (w % 2).
-template <int kBits>
+template <int kBits, int kRowBytes = kStepDepth * kBits / 8>
 class CodeReader {
  public:
   __device__ explicit CodeReader(int first_row)
@@ -25,20 +25,18 @@ class CodeReader {
 #pragma unroll
       for (int w = 0; w < 4; ++w) {
         const uint32_t address = Swizzle::Move(tile + offset_, row + w % 2 * 8, block) + w / 2 * 8;
-        uint16_t packed;
-        asm volatile("ld.shared.u16 %0, [%1];" : "=h"(packed) : "r"(address));
-        words[w] = sm120::SpreadE2M1(packed);
+        words[w] = sm120::SpreadE2M1(*static_cast<uint16_t*>(__cvta_shared_to_generic(address)));
       }
     }
   }
 
  private:
-  using Swizzle = sm80::Swizzled<kStepDepth * kBits / 8>;
+  using Swizzle = sm80::Swizzled<kRowBytes>;
 
   uint32_t offset_;
 };
 
-// The two 8-bit formats share a kernel.
+// The two 8-bit formats share a kernel. At least one operand is in one of them.
 template <class Tile, int kTokenBits, int kWeightBits>
 class ScaledStep {
  public:

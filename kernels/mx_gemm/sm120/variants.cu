@@ -3,7 +3,7 @@
 #include "kernels/build_config.h"
 #include "kernels/common/fail.h"
 #include "kernels/matmul/sm80/variant.cuh"
-#include "kernels/mx_gemm/sm120/step.cuh"
+#include "kernels/mx_gemm/sm120/packed_step.cuh"
 #include "kernels/mx_gemm/variants.h"
 
 namespace warpkiln::matmul::mx {
@@ -13,13 +13,13 @@ struct ByBothWidths {
   using TileT = sm80::ByteTile;
 
   static auto With(const Problem& problem, auto body) {
-    const auto with_tokens = [&]<int kBits>() {
-      if (problem.b_format.mx() == MxFormat::kE2M1)
-        return body((ScaledStep<TileT, kBits, 4>*)nullptr);
-      return body((ScaledStep<TileT, kBits, 8>*)nullptr);
-    };
-    return problem.a_format.mx() == MxFormat::kE2M1 ? with_tokens.template operator()<4>()
-                                                    : with_tokens.template operator()<8>();
+    using enum MxFormat;
+    const MxFormat a = problem.a_format.mx(), b = problem.b_format.mx();
+    if (b == kNvfp4) return body((PackedStep<TileT, kNvfp4>*)nullptr);
+    if (a == kE2M1 && b == kE2M1) return body((PackedStep<TileT, kE2M1>*)nullptr);
+    if (a == kE2M1) return body((ScaledStep<TileT, 4, 8>*)nullptr);
+    if (b == kE2M1) return body((ScaledStep<TileT, 8, 4>*)nullptr);
+    return body((ScaledStep<TileT, 8, 8>*)nullptr);
   }
 };
 
@@ -33,7 +33,9 @@ static const char* Refusal(const Problem& problem, const DeviceFacts& device) {
     return "this build has no code of it for the GPU";
   }
 #endif
-  return problem.a_format.is_mx() ? nullptr : "a must be in an MX format";
+  if (!problem.a_format.is_mx()) return "a must be in an MX format";
+  return problem.a_format.block == problem.b_format.block ? nullptr
+                                                          : "NVFP4 weights need an NVFP4 a";
 }
 
 void AddSm120Variants(Table& table) {

@@ -50,4 +50,16 @@ struct WeightScales : StepScales<2 * Tile::kDown, Codes> {
             place.first_row + place.warp_row, place.rows - place.warp_row, product.k) {}
 };
 
+template <class Tile>
+__device__ __forceinline__ void ApplyGlobalScales(const Operands& product, const sm80::Place& place,
+                                                  typename Tile::Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < 2 * Tile::kDown; ++i) {
+    const int row = min(place.warp_row + sm80::Lane() / 4 + 8 * i, place.rows - 1);
+    const float factor = product.b_global_scale.At(place.expert, place.first_row + row);
+#pragma unroll
+    for (auto& sum : sums[i / 2]) sum[i % 2 * 2] *= factor, sum[i % 2 * 2 + 1] *= factor;
+  }
+}
+
 }  // namespace warpkiln::matmul::mx

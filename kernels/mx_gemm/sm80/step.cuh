@@ -87,13 +87,7 @@ class WideningStep {
                                         Tile::Sums& sums) const
     requires kIsNvfp4
   {
-#pragma unroll
-    for (int i = 0; i < 2 * Tile::kDown; ++i) {
-      const int row = min(place.warp_row + sm80::Lane() / 4 + 8 * i, place.rows - 1);
-      const float factor = product.b_global_scale.At(place.expert, place.first_row + row);
-#pragma unroll
-      for (auto& sum : sums[i / 2]) sum[i % 2 * 2] *= factor, sum[i % 2 * 2 + 1] *= factor;
-    }
+    ApplyGlobalScales<Tile>(product, place, sums);
   }
 
  private:
