@@ -3,6 +3,10 @@
 #include "kernels/gemm/variants.h"
 #include "kernels/matmul/plan.h"
 
+#ifdef WARPKILN_GEMM_SM100
+#include "kernels/gemm/sm100/variants.h"
+#endif
+
 namespace warpkiln {
 namespace matmul::halves {
 
@@ -47,6 +51,9 @@ const Table& Variants() {
     AddStreamVariants(rows);
     AddWideTileVariants(rows);
     AddNarrowTileVariants(rows);
+#endif
+#ifdef WARPKILN_GEMM_SM100
+    AddTmemVariants(rows);
 #endif
 #ifdef WARPKILN_GEMM_AMD
     AddAmdVariants(rows);

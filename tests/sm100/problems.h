@@ -6,17 +6,18 @@
 #include <vector>
 
 #include "kernels/common/matrix.h"
-#include "kernels/matmul/row_tiles.h"
+#include "kernels/matmul/product.h"
 #include "kernels/quantize/quantize.h"
 
 struct Shape {
   int m, n, k;
   std::vector<int> offsets = {};  // Each group's end row, or none for a dense product.
   bool splits = false;            // Which schedules to run: those that split K, or the others.
+  int batch = 1;                  // Of dense products. Their rows count on from one to the next.
 
   int experts() const { return offsets.size(); }
-  int layers() const { return std::max(experts(), 1); }
-  // -1 for a row in no group.
+  int layers() const { return std::max(experts(), batch); }
+  // Or its product of a batch. -1 for a row in no group.
   int ExpertOf(int row) const;
   // `list` backs the result.
   warpkiln::RowTiles Tiles(int height, std::vector<warpkiln::RowTile>& list) const;
@@ -52,22 +53,28 @@ class Codes : public Storage {
 class Floats : public Storage {
  public:
   Floats(warpkiln::DType dtype, int layers, int rows, int cols, bool transposed = false);
+  // Rows that TMA can address, whatever their length, and values of either sign.
+  struct Aligned {};
+  Floats(Aligned, warpkiln::DType dtype, int layers, int rows, int cols);
   double operator()(int layer, int row, int col) const;
 
+  void SetBits(int layer, int row, int col, uint8_t bits) { *At(layer, row, col) = bits; }
   void Erase();
   // The elements and the bytes around them that no longer are as Erase left them.
   int CountWritten() const;
+
+ private:
+  void Fill(int rows, int cols, bool has_signs);
 };
 
-// The output of a @ b.T + bias + acc, where `a` and `b` give the scaled values.
+// The output of a @ b.T + bias + acc, where `a` and `b` give the scaled values. With `squares`,
+// relu2 comes before acc.
 class Output {
  public:
   Output(const Shape& shape, warpkiln::DType dtype, const std::function<double(int row, int k)>& a,
-         const std::function<double(int expert, int row, int k)>& b);
+         const std::function<double(int expert, int row, int k)>& b, bool squares = false);
 
-  warpkiln::Matrix out() const { return out_.stack.first; }
-  warpkiln::Matrix bias() const { return bias_.stack.first; }
-  warpkiln::Matrix acc() const { return acc_.stack.first; }
+  warpkiln::matmul::Epilogue epilogue() const;
 
   void Reset() { out_.Erase(); }
   // Throws unless each element of a group is within the bound, and nothing else was written.
@@ -75,6 +82,7 @@ class Output {
 
  private:
   Shape shape_;
+  bool squares_;
   Floats out_, bias_, acc_;
   std::vector<double> exact_, magnitude_;
 };

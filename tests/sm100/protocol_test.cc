@@ -132,7 +132,7 @@ void TestMisusedAccesses() {
     });
   };
   with_owner("lanes of another", [](auto memory) { ptx::Load(memory.address(), values); });
-  with_owner("stores to tensor memory in flight", [](auto memory) { Store(memory, values); });
+  with_owner("stores in flight", [](auto memory) { Store(memory, values); });
   with_owner("the fence before", [](auto memory) { Load(memory, values), ptx::SyncBlock(); });
   with_owner("the fence after", [](auto memory) { ptx::SyncBlock(), Load(memory, values); });
 }

@@ -21,10 +21,15 @@ def for_each(archs):
 
 # Our kernels: their source, a part of their mangled name, and their product with its operands.
 SHARED, SCALED = r"gdesc\S+ gdesc\S+ tmem\S+ tmem\S+ idesc\S+", r" tmem\S+"
+SINGLE, PAIRED = ("halves", "CtaGroupE1"), ("halves", "CtaGroupE2")
 PRODUCTS = {
     ("promoting", "Promoting"): rf"UTCQMMA {SHARED} !?UP",
-    ("variants", "ScaledILb0"): rf"UTCQMMA {SHARED}{SCALED} !?UP",
-    ("variants", "ScaledILb1"): rf"UTCOMMA {SHARED}{SCALED} !?UP",
+    ("promoting", "PowersOfTwo"): rf"UTCQMMA {SHARED}{SCALED} !?UP",
+    ("variants", "ScaledKindE1"): rf"UTCQMMA {SHARED}{SCALED} !?UP",
+    ("variants", "ScaledKindE2"): rf"UTCOMMA {SHARED}{SCALED} !?UP",
+    ("variants", "ScaledKindE4"): rf"UTCOMMA\.(4X|BLOCK16) {SHARED}{SCALED} !?UP",
+    SINGLE: rf"UTCHMMA {SHARED} !?UP",
+    PAIRED: rf"UTCHMMA\.2CTA {SHARED} !?UP",
     ("variants", "Widening"): r"UTCHMMA tmem\S+ gdesc",
 }
 for_each_kernel = pytest.mark.parametrize("kernel", PRODUCTS, ids=lambda kernel: kernel[1])
@@ -102,15 +107,26 @@ def test_a_step_along_a_row_leaves_the_descriptors_high_word_alone(arch, kernel)
 @for_each_kernel
 def test_it_allocates_between_its_neighbours_in_the_stream(arch, kernel):
     code = code_of(arch, *kernel)
-    assert_in_order(code, "ACQBULK", ALLOCATE, RELINQUISH, "BAR.SYNC", "PREEXIT", FREE)
-    assert not re.search(r"\bLDG|UTMALDG", code.partition("ACQBULK")[0])
+    barrier = "UCGABAR_WAIT" if kernel == PAIRED else "BAR.SYNC"
+    assert_in_order(code, "ACQBULK", ALLOCATE, RELINQUISH, barrier, "PREEXIT", FREE)
+    # It loads constant weights early. The emulator checks that it loads nothing else.
+    loads_early = bool(re.search(r"\bLDG|UTMALDG", code.partition("ACQBULK")[0]))
+    assert loads_early == (kernel == SINGLE)
     assert not re.search(r"LDG\S*\.CONSTANT", code)
 
 
 @for_each(ARCHS)
-@pytest.mark.parametrize(("name", "copies"), [("ScaledILb0", 3), ("ScaledILb1", 6)])
-def test_scales_are_fenced_and_copied_to_tensor_memory(arch, name, copies):
-    code = code_of(arch, "variants", name)
+@pytest.mark.parametrize(
+    ("source", "name", "copies"),
+    [
+        ("promoting", "PowersOfTwo", 2),
+        ("variants", "ScaledKindE1", 3),
+        ("variants", "ScaledKindE2", 6),
+        ("variants", "ScaledKindE4", 8),
+    ],
+)
+def test_scales_are_fenced_and_copied_to_tensor_memory(arch, source, name, copies):
+    code = code_of(arch, source, name)
     assert_in_order(code, "STS.128", "FENCE.VIEW.ASYNC.S", "SYNCS.ARRIVE")
     assert code.count("UTCCP.T.S.4x32dp128bit") == copies
 
@@ -120,6 +136,16 @@ def test_weights_are_widened_by_conversion_instructions(arch):
     code = code_of(arch, "variants", "Widening")
     assert all(f"F2FP.F16.{format}.UNPACK_B" in code for format in ("E2M1", "E4M3", "E5M2"))
     assert_in_order(code, "STTM.x16", "FENCE.VIEW.ASYNC.T", "SYNCS.ARRIVE")
+
+
+@for_each(ARCHS)
+def test_the_pair_multicasts_and_stores_by_tma(arch):
+    code = code_of(arch, *PAIRED)
+    assert f"UTCATOMSWS.2CTA.{ALLOCATE}" in code
+    assert set(re.findall(r"UTMALDG\S*", code)) == {"UTMALDG.3D.2CTA", "UTMALDG.3D.MULTICAST.2CTA"}
+    assert set(re.findall(r"UTCBAR\S*", code)) == {"UTCBAR.2CTA.MULTICAST"}
+    # The emulator has no memory proxies, so only this sees the fence.
+    assert_in_order(code.partition("LDTM")[2], "STS", "FENCE.VIEW.ASYNC.S", "UTMASTG.3D")
 
 
 @for_each([arch for arch in ARCHS if arch.startswith("sm_10")])

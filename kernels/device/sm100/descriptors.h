@@ -1,5 +1,5 @@
-// How tcgen05 products are told about their operands. All have 128 rows, one block, rows that run
-// along K, and float32 sums.
+// How tcgen05 products are told about their operands. All have 128 rows for each block, and float32
+// sums.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,11 @@ class SharedMatrix {
     return {Start(address) | 1 << 16, Layout(8 * 128) | 2 << 29};
   }
 
+  // 128 rows of 16-bit values, stored K by rows: two swizzled boxes of 64 x 64.
+  static constexpr SharedMatrix Transposed(uint32_t address) {
+    return {Start(address) | 64 * 128 >> 4 << 16, Layout(8 * 128) | 2 << 29};
+  }
+
   // 32 rows of 16 bytes: the scales of 128 rows, in the order of ScaleRowAt.
   static constexpr SharedMatrix Scales(uint32_t address) {
     return {Start(address), Layout(8 * 16)};
@@ -22,6 +27,9 @@ class SharedMatrix {
 
   // Part `step` of the four that a row has. One product takes 32 bytes of it.
   constexpr SharedMatrix Step(int step) const { return {low_ + step * (32 >> 4), high_}; }
+
+  // The same for a transposed matrix, of which one product takes 16 rows of each box.
+  constexpr SharedMatrix StepDown(int step) const { return {low_ + step * (16 * 128 >> 4), high_}; }
 
   constexpr uint64_t bits() const { return uint64_t{high_} << 32 | low_; }
 
@@ -35,7 +43,7 @@ class SharedMatrix {
   uint32_t low_, high_;
 };
 
-// The row whose four e8m0 scales are word `position` of 128 in shared memory. The copy to tensor
+// The row whose four scales are word `position` of 128 in shared memory. The copy to tensor
 // memory then puts row r in lane r % 32 of every quarter, and column r / 32.
 constexpr int ScaleRowAt(int position) { return position / 4 + position % 4 * 32; }
 
@@ -46,13 +54,17 @@ enum class NarrowFormat : uint8_t { kE4M3 = 0, kE5M2 = 1, kE2M1 = 5 };
 // Instruction descriptors. `n` is the second operand's rows: a multiple of 16, up to 256.
 namespace instruction {
 
-constexpr uint32_t Common(uint32_t a_format, uint32_t b_format, uint32_t n) {
-  return a_format << 7 | b_format << 10 | n >> 3 << 17 | 128 >> 4 << 24;
+constexpr uint32_t Common(uint32_t a_format, uint32_t b_format, uint32_t n, uint32_t m = 128) {
+  return a_format << 7 | b_format << 10 | n >> 3 << 17 | m >> 4 << 24;
 }
-inline constexpr uint32_t kFloat32Sums = 1 << 4, kE8M0Scales = 1 << 23;
+inline constexpr uint32_t kFloat32Sums = 1 << 4, kTransposedA = 1 << 15, kE8M0Scales = 1 << 23;
 
 constexpr uint32_t E4M3(int n) { return Common(0, 0, n) | kFloat32Sums; }
 constexpr uint32_t BFloat16(int n) { return Common(1, 1, n) | kFloat32Sums; }
+constexpr uint32_t Halves(bool bfloat16, bool transposed_a, int blocks, int n) {
+  return Common(bfloat16, bfloat16, n, 128 * blocks) | kFloat32Sums | transposed_a * kTransposedA;
+}
+constexpr uint32_t Nvfp4(int n) { return Common(1, 1, n); }
 constexpr uint32_t MxF8F4(NarrowFormat a, NarrowFormat b, int n) {
   return Common(uint32_t(a), uint32_t(b), n) | kE8M0Scales;
 }

@@ -98,6 +98,16 @@ __device__ __forceinline__ void MmaF16(uint32_t d, uint32_t a, uint64_t b, uint3
       : "memory");
 }
 
+template <int kCtas>
+__device__ __forceinline__ void MmaF16FromShared(uint32_t d, uint64_t a, uint64_t b,
+                                                 uint32_t instruction, uint32_t accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %4, 0;"
+      " tcgen05.mma.cta_group::%5.kind::f16 [%0], %1, %2, %3, p; }" ::"r"(d),
+      "l"(a), "l"(b), "r"(instruction), "r"(accumulate), "n"(kCtas)
+      : "memory");
+}
+
 __device__ __forceinline__ void MmaMxF8F4(uint32_t d, uint64_t a, uint64_t b, uint32_t instruction,
                                           uint32_t a_scales, uint32_t b_scales,
                                           uint32_t accumulate) {
@@ -119,9 +129,59 @@ __device__ __forceinline__ void MmaMxF4(uint32_t d, uint64_t a, uint64_t b, uint
       : "memory");
 }
 
+__device__ __forceinline__ void MmaNvfp4(uint32_t d, uint64_t a, uint64_t b, uint32_t instruction,
+                                         uint32_t a_scales, uint32_t b_scales,
+                                         uint32_t accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %6, 0;"
+      " tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale.block16"
+      " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(d),
+      "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(accumulate)
+      : "memory");
+}
+
 __device__ __forceinline__ void Commit(uint32_t barrier) {
   asm volatile(
       "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(barrier)
+      : "memory");
+}
+
+__device__ __forceinline__ void CommitPair(uint32_t barrier, uint16_t ranks) {
+  asm volatile(
+      "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64"
+      " [%0], %1;" ::"r"(barrier),
+      "h"(ranks)
+      : "memory");
+}
+
+__device__ __forceinline__ uint32_t AddressInBlock(uint32_t address, uint32_t rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+__device__ __forceinline__ void LoadPairBox(const void* map, int layer, int row, int col,
+                                            uint32_t to, uint32_t barrier, uint64_t hint) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(map), "r"(col), "r"(row), "r"(layer), "r"(barrier), "l"(hint)
+      : "memory");
+}
+
+__device__ __forceinline__ void MulticastPairBox(const void* map, int layer, int row, int col,
+                                                 uint32_t to, uint32_t barrier, uint16_t ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(map), "r"(col), "r"(row), "r"(layer), "r"(barrier), "h"(ranks)
+      : "memory");
+}
+
+__device__ __forceinline__ void StoreBox(const void* map, int layer, int row, int col,
+                                         uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
+      "r"(col), "r"(row), "r"(layer), "r"(from)
       : "memory");
 }
 

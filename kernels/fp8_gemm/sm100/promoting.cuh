@@ -3,50 +3,31 @@
 // sums in registers. A thread has one row of b, so a scale for each row costs nothing extra.
 #pragma once
 
-#include "kernels/fp8_gemm/sm100/variants.h"
-#include "kernels/matmul/sm100/kernel.cuh"
+#include "kernels/fp8_gemm/sm100/operands.cuh"
 
 namespace warpkiln::matmul::fp8 {
 
 class Promoting {
  public:
-  struct Params {
-    sm100::TileParams tiles;
-    Matrix a_scale;
-    MatrixStack b_scale;
-    int b_scale_shift;
-  };
-
+  using Params = TmemOperands;
+  static constexpr sm100::CtaGroup kGroup = sm100::CtaGroup::kOne;
   static constexpr int kWorkers = 8, kSpanWords = 1;
   static constexpr bool kScalesTokens = kPromotingSpan.scales_tokens;
   static constexpr sm100::Arrivals kArrivals{.scales_read = kWorkers, .sums_read = kWorkers};
-
-  static void Launch(const Operands& op, const Schedule& schedule, Stream stream) {
-    Params params{sm100::MakeTileParams(kPromotingSpan, op, schedule), op.a_scale, op.b_scale,
-                  op.b_scale_shift()};
-    params.tiles.weights_map = MakeTensorMap(op.b, op.n, op.k, {sm100::kWeightRows, kBlockK, true});
-    params.tiles.tokens_map =
-        MakeTensorMap(op.a.first, op.m, op.k, {sm100::LoadedTokens(op), kBlockK, true});
-    sm100::LaunchTmemKernel<Promoting>(params, schedule.blocks, stream);
-  }
 
   __device__ Promoting(const Params& params, const sm100::Block& block, sm100::TmemSums memory)
       : params_(params), block_(block), memory_(memory) {}
 
   __device__ void LoadSpan(sm100::Tile tile, int span, const sm100::Ring& stages) const {
-    const sm100::TileParams& p = params_.tiles;
-    sm90::LoadBox(p.weights_map, tile.rows.expert, tile.col, span * kBlockK, block_.weights(stages),
-                  stages.full(), p.weights_hint);
-    sm90::LoadBox(p.tokens_map, tile.rows.row, span * kBlockK, block_.tokens(stages),
-                  stages.full());
+    params_.LoadSpan(block_, tile, span, stages);
   }
 
   static constexpr int RowAt(int position) { return position; }
 
   __device__ void FetchScales(sm100::Tile tile, bool of_weights, const sm100::ScaleRows& rows,
                               int word, sm100::ScaleWords& words) const {
-    const Matrix scales = of_weights ? params_.b_scale[tile.rows.expert] : params_.a_scale;
-    const int shift = of_weights ? params_.b_scale_shift : 0;
+    const Matrix scales = params_.scales(tile, of_weights);
+    const int shift = params_.shift(of_weights);
     // With the dtype a constant, all the loads are in flight together.
     const auto fetch = [&](DType dtype) {
 #pragma unroll

@@ -17,9 +17,15 @@ struct TileParams {
   Layout layout;
   matmul::TileOrder order;
   int n, spans;
-  int loaded_bytes;  // By TMA, for each stage.
+  int across;        // A cluster's blocks along N: 1, or those of one or two pairs.
+  int loaded_bytes;  // By TMA, for each stage. For a pair, into both blocks.
   sm90::CacheHint weights_hint;
+  bool weights_are_constant;
+  bool is_batch;  // A tile's `expert` then counts products, which share one bias.
+  matmul::GlobalScales global_scale;
   matmul::Epilogue epilogue;
+
+  constexpr int cluster() const { return layout.splits * across; }
 };
 
 struct Tile {
@@ -60,9 +66,16 @@ __device__ __forceinline__ void ArriveAsWarp(sm90::Barrier& barrier) {
   if (sm90::LaneIndex() == 0) barrier.arrive();
 }
 
+// The same on the barrier of block `rank` of the cluster.
+__device__ __forceinline__ void ArriveAsWarp(sm90::Barrier& barrier, uint32_t rank) {
+  FenceBeforeSync();
+  __syncwarp();
+  if (sm90::LaneIndex() == 0) barrier.arrive(rank);
+}
+
 // The arrivals that complete a barrier, where it is not one.
 struct Arrivals {
-  int scales_read, sums_read, widened = 1;
+  int scales_read = 1, sums_read, widened = 1;
 };
 
 class Block {
@@ -73,8 +86,8 @@ class Block {
       : params(params),
         shared_(shared),
         rank_(cute::block_rank_in_cluster()),
-        first_span_(params.spans * rank_ / params.layout.splits),
-        end_span_(params.spans * (rank_ + 1) / params.layout.splits) {}
+        first_span_(params.spans * split() / params.layout.splits),
+        end_span_(params.spans * (split() + 1) / params.layout.splits) {}
 
   // All threads.
   __device__ void InitBarriers(Arrivals arrivals) const {
@@ -83,12 +96,13 @@ class Block {
       ring[threadIdx.x].full.init(full);
       ring[threadIdx.x].empty.init(empty);
     };
-    init(control().stages, 1, 1);
+    // A block loads tokens for every pair, so all of them must have finished with a stage.
+    init(control().stages, 1, CeilDiv(params.across, 2));
     init(control().scales, 1, arrivals.scales_read);
     init(control().sums, 1, arrivals.sums_read);
     init(control().widened, arrivals.widened, 1);
     if (threadIdx.x == 0) split_sum().InitBarrier(4 * params.layout.tokens / kChunk);
-    sm90::PublishBarriers(params.layout.splits > 1);
+    sm90::PublishBarriers(params.cluster() > 1);
   }
 
   template <class Body>
@@ -98,10 +112,13 @@ class Block {
       // A split's barrier expects a full tile.
       const int tokens =
           layout.splits > 1 ? layout.tokens : RoundUp(rows.end_row - rows.row, kChunk);
-      body(Tile{rows, column * kWeightRows, tokens});
+      // A pair's block may lie past N. It still loads its share of the tokens.
+      const int strip = column * params.across + (rank_ & (params.across - 1));
+      body(Tile{rows, strip * kWeightRows, tokens});
     });
   }
 
+  __device__ int rank() const { return rank_; }
   __device__ int first_span() const { return first_span_; }
   __device__ int end_span() const { return end_span_; }
 
@@ -129,9 +146,10 @@ class Block {
 
   // Each chunk of each quarter of the lanes counts as one of its warps.
   __device__ matmul::SplitSum<kChunk> split_sum() const {
-    return {params.layout.splits, rank_, shared_ + params.layout.inbox_offset, control().inbox};
+    return {params.layout.splits, split(), shared_ + params.layout.inbox_offset, control().inbox};
   }
 
+  __device__ char* outbox() const { return shared_ + params.layout.outbox_offset; }
   __device__ TmemSlot& tmem_slot() const { return control().tmem; }
 
   const TileParams& params;
@@ -143,6 +161,8 @@ class Block {
     TmemSlot tmem;
   };
   static_assert(sizeof(Control) <= kControlBytes);
+
+  __device__ int split() const { return rank_ & (params.layout.splits - 1); }
 
   __device__ Control& control() const {
     return *reinterpret_cast<Control*>(shared_ + params.layout.control_offset);

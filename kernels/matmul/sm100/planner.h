@@ -20,4 +20,8 @@ constexpr float LoadCycles(int bytes) { return bytes / 64.f; }
 
 std::vector<Schedule> Schedules(SpanShape shape, const Problem& problem, const DeviceFacts& device);
 
+// For a kernel on pairs of blocks. `weight_rows` are those of a whole cluster: one pair, or two.
+std::vector<Schedule> PairSchedules(SpanShape shape, const Problem& problem,
+                                    const DeviceFacts& device);
+
 }  // namespace warpkiln::sm100

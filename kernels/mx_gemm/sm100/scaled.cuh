@@ -1,8 +1,9 @@
-// The product of two MX operands, with scales that the tensor cores apply. The formats are in the
-// instruction descriptor, so one kernel serves eight pairs. The other is for two e2m1 operands,
-// which stay packed and go twice as fast.
+// The product of two MX or two NVFP4 operands, with scales that the tensor cores apply. The formats
+// are in the instruction descriptor, so one kernel serves eight pairs. MXFP4 and NVFP4 have a
+// kernel each, in which both operands stay packed and an MMA takes twice as many values.
 #pragma once
 
+#include "kernels/matmul/sm100/scaled_sums.cuh"
 #include "kernels/mx_gemm/sm100/operands.cuh"
 #include "kernels/mx_gemm/sm100/padding_map.h"
 
@@ -20,16 +21,21 @@ struct ScaledParams {
   sm100::NarrowFormat weights_format, tokens_format;
 };
 
-template <bool kPacked>
+template <sm100::ScaledKind kKind>
 class Scaled {
-  static constexpr sm100::SpanShape kShape = ScaledSpan(kPacked, MxFormat::kE2M1);
+  static constexpr bool kPacked = kKind != sm100::ScaledKind::kBytes;
+  static constexpr bool kIsNvfp4 = kKind == sm100::ScaledKind::kNvfp4;
+  static constexpr sm100::SpanShape kShape =
+      ScaledSpan(kPacked, kIsNvfp4 ? MxFormat::kNvfp4 : MxFormat::kE2M1);
+  using Sums = sm100::ScaledSums<kKind, kShape.max_tokens>;
+  static_assert(kShape.max_stages <= Sums::kMaxStages);
 
  public:
   using Params = ScaledParams;
-  static constexpr int kWorkers = sm100::TileSums::kWarps;
-  static constexpr int kSpanWords = kShape.depth / sm100::kWordDepth;
+  static constexpr sm100::CtaGroup kGroup = sm100::CtaGroup::kOne;
+  static constexpr int kWorkers = Sums::kWarps, kSpanWords = Sums::kSpanWords;
   static constexpr bool kScalesTokens = kShape.scales_tokens;
-  static constexpr sm100::Arrivals kArrivals{.scales_read = 1, .sums_read = kWorkers};
+  static constexpr sm100::Arrivals kArrivals{.sums_read = kWorkers};
 
   __device__ Scaled(const Params& params, const sm100::Block& block,
                     sm100::TmemPtr<float, 32> memory)
@@ -49,77 +55,27 @@ class Scaled {
 
   __device__ void FetchScales(sm100::Tile tile, bool of_weights, const sm100::ScaleRows& rows,
                               int word, sm100::ScaleWords& words) const {
-    FetchScaleWords(of_weights ? params_.b_scale[tile.rows.expert] : params_.a_scale, rows,
-                    IsMoved(word) ? params_.blocks - 4 : 4 * word, params_.blocks, words);
+    FetchScaleWords<kIsNvfp4>(of_weights ? params_.b_scale[tile.rows.expert] : params_.a_scale,
+                              rows, IsMoved(word) ? params_.blocks - 4 : 4 * word, params_.blocks,
+                              words);
   }
 
   __device__ void Multiply() const {
-    namespace instruction = sm100::instruction;
-    sm100::Ring stages = block_.stages(), scales = block_.scales();
-    sums_.Fill([&](sm100::Tile tile, sm100::TmemSums sums) {
-      const uint32_t kind =
-          kPacked ? instruction::MxF4(tile.tokens)
-                  : instruction::MxF8F4(params_.weights_format, params_.tokens_format, tile.tokens);
-      bool accumulate = false;
-      const auto multiply = [&](int span, const char* groups) {
-        stages.AwaitFull();
-        CopyScales(groups, tile.tokens, stages);
-        const auto weights = sm100::SwizzledAt(block_.weights(stages));
-        const auto tokens = sm100::SwizzledAt(block_.tokens(stages));
-#pragma unroll
-        for (int step = 0; step < 4; ++step) {
-          if (step < 2 && IsMoved(span)) continue;
-          const int block = step * kSpanWords;
-          const sm100::TmemScales word = scale_columns(stages, block / 4);
-          sm100::MultiplyScaled<kPacked>(sums, weights.Step(step), tokens.Step(step),
-                                         kind | instruction::ScaleByte(block % 4), word,
-                                         word.Advance<4>(), accumulate);
-          accumulate = true;
-        }
-        sm100::ArriveWhenDone(stages.empty());
-        stages.Advance();
-      };
-      sm100::ForEachScaledSpan<kSpanWords>(
-          block_, scales, multiply, [](sm90::Barrier& slot) { sm100::ArriveWhenDone(slot); });
-    });
+    sums_.Multiply(params_.weights_format, params_.tokens_format, params_.moved_span);
   }
 
   __device__ void Work(int) const { sums_.Drain(); }
 
  private:
-  // Four for the weights' group, and for each of the tokens' two.
-  static constexpr int kWordColumns = 12;
-  static_assert(kShape.max_tokens <= sm100::TileSums::kMaxTokens);
-  static_assert(kShape.max_stages * kSpanWords * kWordColumns <= sm100::TileSums::kSpareColumns);
-
   __device__ bool IsMoved(int span) const { return !kPacked && span == params_.moved_span; }
-
-  // The ISA does not order a copy after an earlier product. So each stage has columns of its own,
-  // which are free whenever it is.
-  __device__ sm100::TmemScales scale_columns(const sm100::Ring& stages, int word) const {
-    const sm100::TmemScales first = sums_.spare<uint8_t>();
-    return first.Advance<kWordColumns>(stages.index() * kSpanWords + word);
-  }
-
-  __device__ void CopyScales(const char* groups, int tokens, const sm100::Ring& stages) const {
-#pragma unroll
-    for (int word = 0; word < kSpanWords; ++word, groups += params_.tiles.layout.word_bytes) {
-      const sm100::TmemScales to = scale_columns(stages, word);
-#pragma unroll
-      for (int group = 0; group < 3; ++group) {
-        if (group == 2 && tokens <= 128) break;
-        sm100::CopyScales(to.Advance<4>(group), groups + group * sm100::kGroupBytes);
-      }
-    }
-  }
 
   const Params& params_;
   const sm100::Block& block_;
-  sm100::TileSums sums_;
+  Sums sums_;
 };
 
 constexpr sm100::NarrowFormat NarrowFormatOf(MxFormat format) {
-  if (format == MxFormat::kE2M1) return sm100::NarrowFormat::kE2M1;
+  if (ValuesPerByte(format) == 2) return sm100::NarrowFormat::kE2M1;
   return format == MxFormat::kE4M3 ? sm100::NarrowFormat::kE4M3 : sm100::NarrowFormat::kE5M2;
 }
 
@@ -143,7 +99,7 @@ inline void LaunchScaled(const Operands& op, const Schedule& schedule, Stream st
       .last_weights_map = rest ? map(true, op.k - 128, 128) : CUtensorMap{},
       .last_tokens_map = rest ? map(false, op.k - 128, 128) : CUtensorMap{},
       .moved_span = rest ? op.k / 128 : -1,
-      .blocks = op.k / kMxBlockSize,
+      .blocks = op.k / op.b_format.block,
       .a_scale = op.a_scale,
       .b_scale = op.b_scale,
       .weights_format = NarrowFormatOf(op.b_format.mx()),
@@ -155,8 +111,11 @@ inline void LaunchScaled(const Operands& op, const Schedule& schedule, Stream st
     const int padded_rows = op.b_format.mx() == MxFormat::kE2M1 ? sm100::kWeightRows : tokens;
     params.tiles.loaded_bytes -= padded_rows * sm100::kRowBytes / 2;
   }
-  IsPacked(op) ? sm100::LaunchTmemKernel<Scaled<true>>(params, schedule.blocks, stream)
-               : sm100::LaunchTmemKernel<Scaled<false>>(params, schedule.blocks, stream);
+  using enum sm100::ScaledKind;
+  const auto launch = op.b_format.is_nvfp4() ? sm100::LaunchTmemKernel<Scaled<kNvfp4>>
+                      : IsPacked(op)         ? sm100::LaunchTmemKernel<Scaled<kMxF4>>
+                                             : sm100::LaunchTmemKernel<Scaled<kBytes>>;
+  launch(params, schedule.blocks, stream);
 }
 
 }  // namespace warpkiln::matmul::mx

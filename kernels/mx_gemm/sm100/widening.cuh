@@ -12,6 +12,7 @@ namespace warpkiln::matmul::mx {
 class Widening {
   static constexpr sm100::SpanShape kShape = WideningSpan(MxFormat::kE2M1, 1);
   static constexpr int kWideners = 8;
+  using Sums = sm100::TileSums<kShape.max_tokens>;
 
  public:
   struct Params {
@@ -22,10 +23,11 @@ class Widening {
     MxFormat format;
   };
 
-  static constexpr int kWorkers = sm100::TileSums::kWarps + kWideners, kSpanWords = 1;
+  static constexpr sm100::CtaGroup kGroup = sm100::CtaGroup::kOne;
+  static constexpr int kWorkers = Sums::kWarps + kWideners, kSpanWords = 1;
   static constexpr bool kScalesTokens = kShape.scales_tokens;
   static constexpr sm100::Arrivals kArrivals{
-      .scales_read = kWideners, .sums_read = sm100::TileSums::kWarps, .widened = kWideners};
+      .scales_read = kWideners, .sums_read = Sums::kWarps, .widened = kWideners};
 
   static void Launch(const Operands& op, const Schedule& schedule, Stream stream) {
     const sm100::SpanShape shape = WideningSpan(op.b_format.mx(), op.planes());
@@ -88,8 +90,8 @@ class Widening {
   }
 
   __device__ void Work(int warp) const {
-    if (warp < sm100::TileSums::kWarps) return sums_.Drain();
-    const int first_block = (warp - sm100::TileSums::kWarps) / 4 * 2;
+    if (warp < Sums::kWarps) return sums_.Drain();
+    const int first_block = (warp - Sums::kWarps) / 4 * 2;
     sm100::Ring stages = block_.stages(), scales = block_.scales(), widened = block_.widened();
     const auto widen = [&](int, const char* group) {
       const uint32_t word = reinterpret_cast<const uint32_t*>(group)[threadIdx.x % 128];
@@ -118,8 +120,7 @@ class Widening {
 
  private:
   static constexpr int kBoxDepth = sm100::kRowBytes / 2, kSpanColumns = kShape.depth / 2;
-  static_assert(kShape.max_tokens <= sm100::TileSums::kMaxTokens);
-  static_assert(sm100::Block::kWidened * kSpanColumns <= sm100::TileSums::kSpareColumns);
+  static_assert(sm100::Block::kWidened * kSpanColumns <= Sums::kSpareColumns);
 
   // A stage has two boxes of tokens for each plane.
   __device__ char* token_box(const sm100::Ring& stages, int box) const {
@@ -161,7 +162,7 @@ class Widening {
 
   const Params& params_;
   const sm100::Block& block_;
-  sm100::TileSums sums_;
+  Sums sums_;
 };
 
 }  // namespace warpkiln::matmul::mx

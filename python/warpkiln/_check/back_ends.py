@@ -55,7 +55,7 @@ PRODUCTS: Mapping[str, BackEnd] = {
 MX_PRODUCTS: Mapping[str, BackEnd] = {
     **PRODUCTS,
     "sm_120": BackEnd(
-        "cp.async and mma.sync, block-scaled for two MX operands",
-        f"{SAME_SOURCE}, with that one instruction emulated",
+        "cp.async and mma.sync, block-scaled for two MX or two NVFP4 operands",
+        f"{SAME_SOURCE}, but the block-scaled kernel only in an emulator",
     ),
 }

@@ -26,6 +26,8 @@ inline float E2M1(uint8_t byte, int index) {
   return ValueOf<cutlass::float_e2m1_t>(byte >> index % 2 * 4);
 }
 inline double E8M0(uint8_t code) { return code == 255 ? NAN : std::ldexp(1.0, code - 127); }
+inline float UE4M3(uint8_t code) { return ValueOf<cutlass::float_ue4m3_t>(code); }
+inline float Float16(uint16_t bits) { return float(cutlass::half_t::bitcast(bits)); }
 inline float BFloat16(uint16_t bits) { return float(cutlass::bfloat16_t::bitcast(bits)); }
 
 }  // namespace model

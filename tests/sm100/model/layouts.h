@@ -15,6 +15,20 @@ constexpr uint32_t MatrixByte(uint32_t start, int width, int group_bytes, int ro
   return Swizzled(start + row / 8 * group_bytes + row % 8 * width + byte, width);
 }
 
+// Value k of a row of a 16-bit matrix that is stored K by rows, in swizzled pieces of 8 x 64.
+constexpr uint32_t TransposedByte(uint32_t start, int leading_bytes, int group_bytes, int row,
+                                  int k) {
+  return MatrixByte(start + row / 64 * leading_bytes, 128, group_bytes, k, row % 64 * 2);
+}
+
+// Which block of a pair holds row `index` of an operand, or of the sums, and as which of its rows.
+struct Share {
+  int block, row;
+};
+constexpr Share ShareOf(int index, int rows, int blocks) {
+  return {index / (rows / blocks), index % (rows / blocks)};
+}
+
 // The cell with the scales of a row, in the copy of them that `quarter` of the lanes has.
 constexpr uint32_t ScaleCell(int row, int quarter) {
   return (32 * quarter + row % 32) << 16 | row / 32;

@@ -6,12 +6,17 @@
 #include <random>
 
 namespace model {
+
+constexpr int kMaxCluster = 4;
+
+// A kernel that declares its shared memory itself finds it under this name.
+alignas(1024) char shared_memory[kMaxCluster][228 << 10] asm("model_shared_memory");
+
 namespace {
 
-constexpr int kMaxCluster = 4, kMaxThreads = 1024, kStackBytes = 32 << 10;
+constexpr int kMaxThreads = 1024, kStackBytes = 32 << 10;
 
 std::mt19937 generator;
-alignas(1024) char shared_memory[kMaxCluster][228 << 10];
 char stacks[kMaxCluster * kMaxThreads][kStackBytes];
 
 struct Cluster {
@@ -29,9 +34,10 @@ void ThreadMain() {
   cluster->kernel();
   Thread& self = Self();
   Block& block = *self.block;
-  Require(self.stores.empty(), "a thread ended with stores to tensor memory in flight");
+  Require(self.stores.empty(), "a thread ended with stores in flight");
   if (--block.running == 0) {
     Require(block.tensor_work.empty() && block.copies.empty(), "a block ended with work in flight");
+    Require(block.unawaited.empty(), "a block could have ended before a pair's arrival");
     Require(block.tmem.empty(), "a block ended without freeing its tensor memory");
   }
   self.done = true;
@@ -176,6 +182,19 @@ void SyncWarp(const char* reason, uint64_t operands, const std::function<void()>
   Self().block->warps[Self().index / 32].Meet(32, reason, operands, action);
 }
 
+void Exchange(const void* own, void* all, size_t bytes) {
+  Self().offered = own, Self().gathered = all;
+  const int first = Self().block->rank * blockDim.x + Self().index / 32 * 32;
+  SyncWarp("an exchange in its warp", bytes, [&] {
+    for (int lane = 0; lane < 32; ++lane) {
+      memcpy(static_cast<char*>(all) + lane * bytes, cluster->threads[first + lane].offered, bytes);
+    }
+    for (int lane = 0; lane < 32; ++lane) {
+      memmove(cluster->threads[first + lane].gathered, all, 32 * bytes);
+    }
+  });
+}
+
 void SyncBlock() { Synchronise(Self().block->all, blockDim.x, "the rest of its block"); }
 
 void SyncCluster() {
@@ -189,11 +208,16 @@ void Barrier::arrive() {
   Update(1, 0);
 }
 
+void Barrier::arrive(uint32_t rank) {
+  BarrierAt(BlockOfRank(rank), reinterpret_cast<char*>(this) - Self().block->shared).arrive();
+}
+
 void Barrier::arrive_and_expect_tx(int bytes) { Update(1, bytes); }
 
 void Barrier::wait(uint32_t parity) const {
   Require(count_ > 0, "a barrier was used before its init");
   WaitUntil("a barrier's phase", [this, parity] { return phase_ != parity; });
+  Self().block->unawaited.erase(this);
   Self().owes_fence_after |= orders_tmem_;
 }
 

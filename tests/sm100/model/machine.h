@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -55,6 +56,7 @@ struct Block {
   std::deque<std::function<void()>> tensor_work;  // Completes in order.
   std::vector<std::function<void()>> copies;      // Complete in any order.
   int running;
+  std::set<const void*> unawaited;  // Barriers on which a pair has arrived since the last wait.
 
   // `bytes` bytes at a shared-memory address.
   char* At(uint32_t address, int bytes) const;
@@ -67,7 +69,12 @@ struct Thread {
   const char* awaits = nullptr;
   bool done = false;
   bool used_tmem = false, owes_fence_before = false, owes_fence_after = false;
-  std::vector<std::function<void()>> stores;  // To tensor memory, until it waits for them.
+  bool awaited_previous_kernel = false;
+  std::vector<std::function<void()>> stores;  // To tensor memory or by cp.async, until it waits.
+  std::set<int> box_stores;                   // By TMA: the numbers of those that have yet to read.
+  int issued_boxes = 0, committed_boxes = 0;
+  const void* offered = nullptr;  // To Exchange.
+  void* gathered = nullptr;
   ucontext_t context;
 };
 
@@ -77,6 +84,8 @@ int ClusterSize();
 void WaitUntil(const char* what, std::function<bool()> is_ready);
 
 void SyncWarp(const char* reason, uint64_t operands = 0, const std::function<void()>& action = {});
+// Each lane of a warp gets all 32 lanes' `own`.
+void Exchange(const void* own, void* all, size_t bytes);
 void SyncBlock();
 void SyncCluster();
 
@@ -85,6 +94,7 @@ class Barrier {
  public:
   void init(int count) { *this = Barrier(count); }
   void arrive();
+  void arrive(uint32_t rank);
   void arrive_and_expect_tx(int bytes);
   void wait(uint32_t parity) const;
 
@@ -102,5 +112,9 @@ class Barrier {
   uint8_t orders_tmem_ = false;
 };
 static_assert(sizeof(Barrier) == 8);
+
+inline Barrier& BarrierAt(const Block& block, uint32_t address) {
+  return *reinterpret_cast<Barrier*>(block.At(address, sizeof(Barrier)));
+}
 
 }  // namespace model

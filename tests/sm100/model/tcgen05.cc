@@ -80,7 +80,8 @@ void AwaitStores() {
 
 void Multiply(const Mma& mma) {
   Block& block = StartAccess();
-  block.tmem.NoteGroup(1);
+  block.tmem.NoteGroup(mma.ctas);
+  Require(block.rank % mma.ctas == 0, "a product by a pair's odd block is not modelled");
   block.tensor_work.push_back([&block, mma] { Execute(block, mma); });
 }
 
@@ -94,8 +95,24 @@ void CopyScales(uint32_t address, uint64_t source) {
 
 void Commit(uint32_t barrier) {
   Block& block = *Self().block;
-  block.tensor_work.push_back(
-      [&block, barrier] { reinterpret_cast<Barrier*>(block.At(barrier, 8))->Commit(); });
+  block.tmem.NoteGroup(1);
+  block.tensor_work.push_back([&block, barrier] { BarrierAt(block, barrier).Commit(); });
+}
+
+void CommitPair(uint32_t barrier, uint16_t ranks) {
+  Block& block = *Self().block;
+  block.tmem.NoteGroup(2);
+  block.tensor_work.push_back([barrier, ranks] {
+    for (int rank = 0; ranks >> rank; ++rank) {
+      if ((ranks >> rank & 1) == 0) continue;
+      // Arrivals in other blocks take their own time.
+      Block& target = BlockOfRank(rank);
+      target.copies.push_back([&target, barrier] {
+        BarrierAt(target, barrier).Commit();
+        target.unawaited.insert(&BarrierAt(target, barrier));
+      });
+    }
+  });
 }
 
 }  // namespace model::tcgen05

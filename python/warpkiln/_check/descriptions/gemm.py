@@ -41,7 +41,7 @@ DESCRIPTION = Description(
     expect=products.expecting("gemm", bounds.FLOAT32_RANDOM_DATA),
     back_ends={
         **back_ends.PRODUCTS,
-        "sm_100": back_ends.MMA_SYNC,
+        "sm_100": back_ends.BackEnd("TMA and tcgen05", back_ends.EMULATED),
         "Iluvatar": back_ends.BackEnd(
             "cuinfer, in float16", "run against a stand-in for the library, never on hardware"
         ),

@@ -8,7 +8,7 @@ namespace warpkiln {
 
 struct LaunchShape {
   unsigned blocks;
-  int threads, shared_bytes, cluster;
+  int threads, shared_bytes, cluster = 1;
 };
 
 template <auto Kernel, class Params>

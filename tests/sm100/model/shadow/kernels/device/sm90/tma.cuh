@@ -12,12 +12,14 @@ enum class CacheHint { EVICT_NORMAL, EVICT_FIRST };
 inline void PrefetchTensorMap(const CUtensorMap&) {}
 
 inline void LoadBox(const CUtensorMap& map, int row, int col, void* shared, Barrier& barrier) {
-  model::LoadBox(map, 2, 0, row, col, shared, barrier);
+  model::LoadBox(map, {2, 0, row, col}, shared, barrier);
 }
 inline void LoadBox(const CUtensorMap& map, int layer, int row, int col, void* shared,
                     Barrier& barrier, CacheHint) {
-  model::LoadBox(map, 3, layer, row, col, shared, barrier);
+  model::LoadBox(map, {3, layer, row, col}, shared, barrier);
 }
+
+using model::AwaitStoreReads, model::CommitStores;
 
 template <int kRowBytes>
 int Swizzle(int offset) {
