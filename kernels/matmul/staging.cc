@@ -89,7 +89,9 @@ void Staging::PlaceA(bool gathers, Arena& arena) {
   if (!stack || !(may_stray || (problem_.a_is_aligned && stack->first.RowsAlignedTo(alignment)))) {
     a_ = PlaceCopy(a, call_, arena, alignment);
   }
-  if (call_.a_scale && !call_.StackOf(*call_.a_scale)) {
+  if (!call_.a_scale) return;
+  const std::optional<MatrixStack> scales = call_.StackOf(*call_.a_scale);
+  if (!scales || (a_format_.is_nvfp4() && !scales->first.RowsAlignedTo(2))) {
     a_scale_ = PlaceCopy(*call_.a_scale, call_, arena);
   }
 }

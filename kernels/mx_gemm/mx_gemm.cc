@@ -17,8 +17,9 @@ Format CheckActivations(const MxGemmArgs& args) {
   const Arg a{"a", args.a};
   CheckDType(a, {DType::kBFloat16, DType::kFloat16, DType::kE4M3, DType::kE5M2, DType::kE2M1x2,
                  DType::kUInt8});
-  if (args.a_format == MxFormat::kNvfp4) {
-    Fail<ValueError>("a_format is 'nvfp4', expected 'e2m1', 'e4m3' or 'e5m2': only b may be NVFP4");
+  if (args.a_format == MxFormat::kNvfp4 && args.b_format != MxFormat::kNvfp4) {
+    Fail<ValueError>(
+        "a_format is 'nvfp4', expected 'e2m1', 'e4m3' or 'e5m2' because b is not nvfp4");
   }
   if (SizeOf(args.a.dtype) == 1) {
     return CheckCodes(a, {"a_scale", args.a_scale}, args.a_format, "a_format");
@@ -72,10 +73,10 @@ const Table& Variants() {
     AddNarrowVariants(rows);
     AddHopperVariants(rows);
 #endif
-    const size_t first_without_nvfp4 = rows.size();
 #ifdef WARPKILN_MX_GEMM_SM100
     AddTmemVariants(rows);
 #endif
+    const size_t first_without_nvfp4 = rows.size();
 #ifdef WARPKILN_MX_GEMM_AMD_SCALED
     rows.push_back(AmdScaledVariant());
     rows.push_back(AmdScaledSmallVariant());
@@ -84,10 +85,10 @@ const Table& Variants() {
     rows.push_back(AmdDecodingVariant());
     rows.push_back(AmdDecodingSmallVariant());
 #endif
+    for (size_t i = first_without_nvfp4; i < rows.size(); ++i) rows[i] = Refusing(NoNvfp4, rows[i]);
 #ifdef WARPKILN_MX_GEMM_SM120
     AddSm120Variants(rows);
 #endif
-    for (size_t i = first_without_nvfp4; i < rows.size(); ++i) rows[i] = Refusing(NoNvfp4, rows[i]);
 #ifdef WARPKILN_MX_GEMM_SM80
     AddSm80Variants(rows);
 #endif

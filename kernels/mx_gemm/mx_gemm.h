@@ -39,7 +39,8 @@ struct MxGemmArgs {
   // overlap the previous kernel.
   bool constant_weights = false;
   // Only for NVFP4, in float32: one value, (N,), (E,) or (E, N). Absent, it is 1. Such a `b` needs
-  // its b_format, and has e4m3 scales of (N, K / 16).
+  // its b_format, and has e4m3 scales of (N, K / 16). Beside it `a` may be NVFP4 too: this is then
+  // the product of both operands' global scales, and no scale of a block may be negative.
   std::optional<TensorView> b_global_scale;
 };
 

@@ -46,11 +46,40 @@ def test_packed_weights_give_the_same_bits(device):
         ("b_format", lambda _: "e2m1", TypeError, "b_scale has dtype float8_e4m3fn"),
         ("b_global_scale", lambda t: t[:3], ValueError, r"b_global_scale has shape \(3,\)"),
         ("b_global_scale", lambda t: t.double(), TypeError, "b_global_scale has dtype float64"),
-        ("a_format", lambda _: "nvfp4", ValueError, "only b may be NVFP4"),
+        ("a_format", lambda _: "nvfp4", ValueError, "a_format is given, expected None"),
     ],
 )
 def test_bad_argument(device, name, spoil, error, message):
     problem = MxGemm.random(4, 8, 64, device, b="nvfp4")
+    with pytest.raises(error, match=message):
+        replace(problem, **{name: spoil(getattr(problem, name))}).run()
+
+
+@pytest.mark.parametrize("k", [48, 320])
+def test_nvfp4_activations_equal_their_values(device, k):
+    torch.manual_seed(0)
+    a, b = (torch.randint(256, (rows, k // 2), device=device).byte() for rows in (5, 24))
+    a_scale, b_scale = (
+        torch.randint(4, 12, (rows, k // 16), device=device).to(torch.float8_e4m3fn)
+        for rows in (5, 24)
+    )
+    factor = torch.tensor(0.25, device=device)
+    problem = MxGemm(a, b, a_scale, b_scale, "nvfp4", "nvfp4", b_global_scale=factor)
+    x, w = wk.dequantize_nvfp4(a, a_scale, None), wk.dequantize_nvfp4(b, b_scale, factor)
+    assert torch.equal(problem.run(out_dtype=torch.float32).double(), x.double() @ w.double().T)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "error", "message"),
+    [
+        ("a_scale", lambda t: None, ValueError, "a_scale is None, expected the scales of a"),
+        ("a_scale", lambda t: t[:, :2], ValueError, r"a_scale has shape .* K / 16"),
+        ("a_scale", lambda t: t.view(torch.float8_e8m0fnu), TypeError, "a_scale has dtype"),
+        ("b_format", lambda _: "e2m1", ValueError, "a_format is 'nvfp4', .* b is not nvfp4"),
+    ],
+)
+def test_bad_argument_with_nvfp4_activations(device, name, spoil, error, message):
+    problem = MxGemm.random(4, 8, 64, device, a="nvfp4", b="nvfp4")
     with pytest.raises(error, match=message):
         replace(problem, **{name: spoil(getattr(problem, name))}).run()
 

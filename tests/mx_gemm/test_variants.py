@@ -35,7 +35,7 @@ def _skip_other_architectures(kernel):
 
 @pytest.fixture(autouse=True)
 def _skip_16_bit_activations(kernel, request):
-    only_16_bits = ("float16", "every_code", "worst_case")
+    only_16_bits = ("float16", "every_code", "every_nvfp4", "worst_case")
     if kernel in MX_BY_MX and any(part in request.node.originalname for part in only_16_bits):
         pytest.skip("it takes no 16-bit activations")
 
@@ -45,7 +45,7 @@ def _skip_other_formats(kernel, request):
     format = request.node.callspec.params.get("format", "e2m1")
     if kernel in NARROW and (format in FORMATS[1:] or "float16" in request.node.originalname):
         pytest.skip("it takes only 4-bit weights, and no float16 activations")
-    if "nvfp4" in request.node.name and not kernel.startswith(("sm90", "sm80", "simt")):
+    if "nvfp4" in request.node.name and not kernel.startswith(("sm90", "sm80", "simt", *MX_BY_MX)):
         pytest.skip("it takes no NVFP4")
 
 
@@ -154,6 +154,15 @@ def test_every_nvfp4_code_under_every_scale(kernel, dtype):
     for label in labels_of(kernel, problem):
         got = problem.run(kernel=label, out_dtype=torch.float32)
         torch.testing.assert_close(got, expected.expand(3, -1), rtol=0, atol=0, equal_nan=True)
+
+
+def test_nvfp4_by_nvfp4(kernel):
+    """Kernels that have no such MMA get `a` as bfloat16, which holds it exactly."""
+    problem = MxGemm.random((2, 7), 200, 1184, "cuda", a="nvfp4", b="nvfp4", bias=True)
+    assert_every_schedule(kernel, problem.placed())
+    truth = problem.truth()
+    for layout in LAYOUTS:
+        problem.placed(a=layout, a_scale=layout).check(kernel=kernel, truth=truth)
 
 
 def test_nvfp4_scales_in_any_layout(kernel):

@@ -9,7 +9,7 @@ import torch
 
 from tests.support.devices import H100
 from tests.support.fp8 import E4M3, blocks
-from tests.support.mx import FORMATS
+from tests.support.mx import FORMATS, MxGemm
 from warpkiln import _C
 
 
@@ -160,6 +160,21 @@ def test_sm_120_scales_blocks_in_its_tensor_cores(a, b):
     assert mx(RTX_5090.facts(), 4096, 4096, 4096, a=a, b=b).choice.startswith("sm120")
     assert mx(RTX_5090.facts(), 4096, 4096, 4096, b=b).choice.startswith("sm80")
     assert mx(RTX_4090.facts(), 4096, 4096, 4096, a=a, b=b).choice.startswith("sm80")
+
+
+@built_for("sm_120f")
+def test_sm_120_takes_nvfp4_weights_only_beside_nvfp4():
+    def choice(a):
+        codes, scales = empty(4096, 2048), empty(4096, 256)
+        x = empty(4096, 4096, dtype=a) if a == torch.bfloat16 else codes
+        a_scale, a_format = scales if a == "nvfp4" else None, a if x is codes else None
+        problem = MxGemm(x, codes, a_scale, scales, a_format, "nvfp4")
+        plans = problem.plans(RTX_5090.facts())
+        return min(plans, key=plans.get), any(label.startswith("sm120") for label in plans)
+
+    assert choice("nvfp4")[0].startswith("sm120")
+    assert not choice("e2m1")[1]
+    assert not choice(torch.bfloat16)[1]
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,25 @@ def test_a_nan_scale_reaches_only_its_own_row(scaled, a, b):
     assert torch.equal(problem.run(kernel=scaled).isnan(), expected)
 
 
+def test_a_negative_nvfp4_scale_counts_as_nan(scaled):
+    problem = MxGemm.random(40, 200, 320, "cuda", a="nvfp4", b="nvfp4")
+    problem.a_scale.view(torch.uint8)[33, 9] |= 0x80
+    problem.b_scale.view(torch.uint8)[131, 4] |= 0x80
+    expected = torch.zeros(40, 200, dtype=torch.bool, device="cuda")
+    expected[33], expected[:, 131] = True, True
+    assert torch.equal(problem.run(kernel=scaled).isnan(), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 16), (205, 264, 4496)], ids=str)
+def test_e8m0_scales_of_fp8_under_every_schedule(shape):
+    kernel = require("fp8_gemm", "sm100_promoting", 10, 11)
+    problem = Gemm.random(*shape, "cuda")
+    names = ("a_scale", "b_scale")
+    problem = replace(problem, **{n: getattr(problem, n).to(torch.float8_e8m0fnu) for n in names})
+    for label in labels_of(kernel, problem):
+        problem.check(kernel=label)
+
+
 @pytest.mark.parametrize("shape", [(1, 8, 16), (300, 264, 4496), (515, 9000, 144)], ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "every other"])
 def test_the_collective_takes_scales_with_any_strides(collective, shape, layout):

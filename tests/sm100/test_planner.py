@@ -1,4 +1,4 @@
-"""The planners of fp8_gemm and mx_gemm, asked about the chips that have tensor memory."""
+"""The products' planners, asked about the chips that have tensor memory."""
 
 import random
 import re
@@ -9,6 +9,7 @@ import torch
 
 from tests.support.devices import A100, H100
 from tests.support.fp8 import E4M3, Gemm, blocks
+from tests.support.gemm import Product
 from tests.support.mx import FORMATS, MxGemm
 from warpkiln import _C
 
@@ -44,6 +45,18 @@ def mx(m, n, k, a=torch.bfloat16, b="e2m1", experts=0):
     weights = codes(experts, n, format=b) if experts else codes(n, format=b)
     offsets = torch.empty(experts, dtype=torch.int32) if experts else None
     return MxGemm(x, weights, None, None, a if a in FORMATS else None, b, offsets=offsets)
+
+
+def nvfp4(m, n, k, a="nvfp4"):
+    """`a` is NVFP4 too, or else as for `mx`."""
+    a_scale, b_scale = (torch.empty(rows, k // 16, dtype=E4M3) for rows in (m, n))
+    problem = replace(mx(m, n, k, "e2m1" if a == "nvfp4" else a), b_scale=b_scale, b_format="nvfp4")
+    return replace(problem, a_scale=a_scale, a_format=a) if a == "nvfp4" else problem
+
+
+def halves(m, n, k, trans_b=True, batch=()):
+    shapes = (m, k), (n, k) if trans_b else (k, n)
+    return Product(*(torch.empty(*batch, *shape, dtype=torch.half) for shape in shapes), trans_b)
 
 
 def choice(problem, device, **options):
@@ -113,6 +126,53 @@ def test_mx_scales_in_the_tensor_cores_where_it_can(device, b):
 
 
 @on_each_chip
+def test_nvfp4_is_native_only_beside_nvfp4(device):
+    for m in (1, 128, 4096):
+        assert choice(nvfp4(m, 5760, 2880), device).startswith("sm100_scaled")
+        assert all(field(label, "tokens") <= 128 for label in nvfp4(m, 5760, 2880).plans(device))
+        for a in (torch.bfloat16, "e2m1", "e4m3"):
+            assert choice(nvfp4(m, 5760, 2880, a), device).startswith("sm80")
+
+
+@on_each_chip
+@pytest.mark.parametrize("trans_b", [True, False])
+def test_16_bit_products_take_pairs_when_they_are_large(device, trans_b):
+    assert choice(halves(1, 4096, 7168, trans_b), device).startswith("sm100_single:tokens=16,")
+    assert choice(halves(8192, 8192, 8192, trans_b), device).startswith("sm100_paired:tokens=256,")
+
+
+@on_large_chips
+def test_a_batch_counts_towards_filling_the_gpu(device):
+    assert field(choice(halves(1, 512, 7168), device), "splits") == 4
+    assert field(choice(halves(1, 512, 7168, batch=(64,)), device), "splits") == 1
+
+
+@on_each_chip
+def test_16_bit_schedules_fit_and_have_whole_clusters(device):
+    rng = random.Random(0)
+    for _ in range(200):
+        plans = halves(*sizes(rng)).plans(device)
+        assert {"sm100_single", "sm100_paired"} <= {label.split(":")[0] for label in plans}
+        for label in (label for label in plans if label.startswith("sm100")):
+            assert field(label, "stages") >= 2
+            assert bytes_of(label, None, None) < SHARED_BYTES, label
+            assert (
+                field(label, "blocks") % (field(label, "splits") * field(label, "rows") // 128) == 0
+            )
+
+
+@on_each_chip
+def test_batch_invariance_keeps_a_16_bit_product_on_single_blocks(device):
+    for m in (1, 100, 8192):
+        problem, out = halves(m, 576, 7168), torch.empty(m, 576)
+        plans = dict(
+            _C.gemm_plans(device, problem.a, problem.b, True, None, out, None, False, None, True)
+        )
+        assert min(plans, key=plans.get).startswith("sm100_single")
+        assert all(field(label, "splits") == 1 and "paired" not in label for label in plans)
+
+
+@on_each_chip
 def test_e2m1_that_tma_cannot_pad_is_widened(device):
     for k in (64, 160):
         assert choice(mx(8, 256, k, "e4m3", "e2m1"), device).startswith("sm100_widening")
@@ -148,6 +208,8 @@ def bytes_of(label, a, b):
     """The stages and the partial sums, worked out apart from the planner."""
     tokens, splits = field(label, "tokens"), field(label, "splits")
     stage = 128 * (128 + tokens)
+    if "paired" in label:
+        return field(label, "stages") * 128 * (128 + tokens // 2) + (16 << 10)
     if "widening" in label:
         stage = 128 * (64 if b == "e2m1" else 128) + tokens * (512 if a == torch.float16 else 256)
     return field(label, "stages") * stage + 512 * tokens * (splits - 1) // splits
@@ -155,11 +217,21 @@ def bytes_of(label, a, b):
 
 @pytest.mark.parametrize("device", [chip(100, 148, 126, 7672, "sm_100f", shared_bytes=99 << 10)])
 def test_too_little_shared_memory_is_left_to_other_kernels(device):
-    for problem in (fp8(4096, 4096, 4096), mx(64, 256, 256), mx(64, 256, 256, "e4m3")):
+    for problem in (
+        fp8(4096, 4096, 4096),
+        mx(64, 256, 256),
+        mx(64, 256, 256, "e4m3"),
+        halves(64, 256, 256),
+    ):
         assert not any(label.startswith("sm100") for label in problem.plans(device))
 
 
 @pytest.mark.parametrize("device", [A100, H100, _C.DeviceFacts(120, 170, 101376, 102400, 0, 1792)])
 def test_other_chips_get_none_of_these_kernels(device):
-    for problem in (fp8(4096, 4096, 4096), mx(64, 256, 256), mx(64, 256, 256, "e4m3")):
+    for problem in (
+        fp8(4096, 4096, 4096),
+        mx(64, 256, 256),
+        mx(64, 256, 256, "e4m3"),
+        halves(64, 256, 256),
+    ):
         assert not any(label.startswith("sm100") for label in problem.plans(device))

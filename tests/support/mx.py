@@ -90,14 +90,19 @@ class MxGemm:
             return normal(*shape, k) * spread / 4
 
         x = values(*rows)
-        data, scale = reference.quantize_mx(x, a) if a in FORMATS else (x.to(a), None)
+        if a == "nvfp4":
+            data, scale, a_factor = reference.quantize_nvfp4(x)
+        else:
+            data, scale = reference.quantize_mx(x, a) if a in FORMATS else (x.to(a), None)
         if b == "nvfp4":
             weights, weight_scale, factor = reference.quantize_nvfp4(values(*experts, n))
-            factor = factor * normal(*experts, n).clamp(-1, 1).exp2()
+            factor = (
+                factor * normal(*experts, n).clamp(-1, 1).exp2() * (a_factor if a == "nvfp4" else 1)
+            )
         else:
             weights, weight_scale, factor = *reference.quantize_mx(values(*experts, n), b), None
         return cls(
-            *(data, weights, scale, weight_scale, a if a in FORMATS else None, b),
+            *(data, weights, scale, weight_scale, a if isinstance(a, str) else None, b),
             bias=normal(*experts, n).bfloat16() if bias else None,
             acc=normal(*rows, n) if acc else None,
             b_global_scale=factor,

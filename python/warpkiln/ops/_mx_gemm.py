@@ -79,20 +79,21 @@ def mx_gemm(
 ) -> Tensor:
     """Return `activation((a * a_scale) @ (b * b_scale).T + bias) + acc`.
 
-    K is a multiple of 32, or of 16 for NVFP4 weights and a 16-bit `a`.
+    K is a multiple of 32, or of 16 for NVFP4 weights beside a 16-bit or NVFP4 `a`.
 
     Args:
-        a: `(..., K)` in an MX format, or in bfloat16 or float16, which is used as it is. e2m1 has
-            two values a byte, so its last dimension is K/2.
+        a: `(..., K)` in an MX format, in NVFP4 if `b` is, or in bfloat16 or float16, which is used
+            as it is. e2m1 has two values a byte, so its last dimension is K/2.
         b: `(N, K)` in an MX format or NVFP4; `(E, N, K)` or gpt-oss's `(E, N, K/32, 16)` with
             `offsets` or `counts`; or what `pack_mx` returned.
         a_scale: `(..., K/32)` in uint8 or `float8_e8m0fnu`. None means 1.
-        b_scale: `(N, K/32)` or `(E, N, K/32)`, likewise. NVFP4 must have scales, one for each 16
-            values, in `float8_e4m3fn` or uint8.
-        a_format: "e2m1", "e4m3" or "e5m2". None follows the dtype; uint8 needs one.
-        b_format: Likewise, or "nvfp4", which no dtype implies.
+        b_scale: `(N, K/32)` or `(E, N, K/32)`, likewise. An NVFP4 operand must have scales, one
+            for each 16 values, in `float8_e4m3fn` or uint8.
+        a_format: "e2m1", "e4m3", "e5m2" or "nvfp4". None follows the dtype, which never implies
+            "nvfp4"; uint8 needs one.
+        b_format: Likewise.
         b_global_scale: NVFP4's float32 factor: one value or `(N,)`, or for experts one value,
-            `(E,)` or `(E, N)`. None means 1.
+            `(E,)` or `(E, N)`. None means 1. For an NVFP4 `a`, multiply it by the factor of `a`.
         bias: `(N,)` or `(E, N)` in bfloat16, float16 or float32.
         activation: "silu" or "gelu_tanh", for `f(gate) * up` with the gate rows of `b` first;
             "gpt_oss", whose gate and up rows alternate; or "relu2". The first three halve the N

@@ -14,6 +14,9 @@ def _operand(draw: Draw, name: str, kind: Any, values: torch.Tensor) -> Call:
     """`kind` is a 16-bit dtype, an MX format or NVFP4."""
     if kind in HALVES:
         return {name: values.to(kind), f"{name}_scale": None}
+    if kind == "nvfp4" and name == "a":
+        data, scale, _ = reference.quantize_nvfp4(values)
+        return {"a": data, "a_scale": scale, "a_format": kind}
     if kind == "nvfp4":
         data, scale, factor = products.nvfp4_weights(draw, values)
         scale = scale.view(torch.uint8) if draw.flag("as_bytes", 0.2) else scale
@@ -41,6 +44,8 @@ def _make(draw: Draw) -> Call:
     a, b = draw.uneven(*rows, k), draw.uneven(*experts, n, k) * 8 * product.gain
     call |= _operand(draw, "a", a_kind, a)
     call |= _operand(draw, "b", b_kind, b)
+    if a_kind == "nvfp4":
+        call["b_global_scale"] = call["b_global_scale"] * reference.quantize_nvfp4(a)[2]
     return products.finish(draw, call, product, rows, experts)
 
 
@@ -61,7 +66,8 @@ DESCRIPTION = Description(
         for j, kind in enumerate(_A_KINDS)
     ]
     + [problem | form for form in products.EPILOGUES for problem in _PROBLEMS]
-    + [problem | form for form in _NVFP4 for problem in _PROBLEMS],
+    + [problem | form for form in _NVFP4 for problem in _PROBLEMS]
+    + [problem | {"a": "nvfp4", "b": "nvfp4", **_ADDENDS} for problem in _PROBLEMS],
     expect=products.expecting("mx_gemm", bounds.FLOAT32_RANDOM_DATA),
     back_ends=back_ends.MX_PRODUCTS,
     poisonable=products.OPERANDS,
