@@ -86,7 +86,7 @@ def _step(timings: Timings, constants: Tensor, guesses: Tensor, damping: float) 
         torch.autograd.backward(value)
         return value
 
-    optimizer.step(evaluate)  # type: ignore[no-untyped-call]
+    optimizer.step(evaluate)
     return torch.zeros_like(constants).masked_scatter(used, change.detach())
 
 

@@ -20,7 +20,12 @@ def _silu_kernel() -> Any:
     import triton.language as tl
 
     # Triton compiles annotations too, and knows none for a tensor.
-    def silu_and_multiply(y, out, inner, width: tl.constexpr):  # type: ignore[no-untyped-def]
+    def silu_and_multiply(  # type: ignore[no-untyped-def]
+        y,
+        out,
+        inner,
+        width: tl.constexpr,  # type: ignore[name-defined]
+    ):
         row, cols = tl.program_id(1).to(tl.int64), tl.program_id(0) * width + tl.arange(0, width)
         gate = tl.load(y + 2 * row * inner + cols, cols < inner).to(tl.float32)
         up = tl.load(y + (2 * row + 1) * inner + cols, cols < inner).to(tl.float32)

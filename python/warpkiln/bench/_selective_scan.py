@@ -35,7 +35,7 @@ class _Contestants:
         self.fresh = torch.zeros(self.batch, dtype=torch.bool, device="cuda")
 
     def ours(self, kernel: str | None = None) -> Call:
-        keywords = self.weights | {"has_initial_state": self.fresh, "out": self.out}
+        keywords: dict[str, Any] = self.weights | {"has_initial_state": self.fresh, "out": self.out}
         checked = self.out[:1, :_CHECKED]
 
         def call(inputs: dict[str, Any]) -> Tensor:
