@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -19,16 +19,14 @@ TESTED = {"vllm": "0.35", "sglang": "1.0"}
 _PARTS = {
     "vllm": {
         **dict.fromkeys(("linear", "experts", "routing", "layers", "attention", "lm_head"), True),
-        "mamba": True,
-        **dict.fromkeys(("fp8_channel", "nvfp4"), False),
-        "parallel": False,
+        **dict.fromkeys(("mamba", "fp8_channel", "nvfp4", "parallel"), False),
     },
     "sglang": {"linear": True, **dict.fromkeys(("experts", "routing", "mamba"), False)},
 }
 HALF_DTYPES = (torch.bfloat16, torch.float16)
 
 Hooks = dict[str, Callable[..., Any]]
-Needs = dict[str, object]  # What we need, in words, and whether it holds.
+Needs = Mapping[str, object]  # What we need, in words, and whether it holds.
 
 
 def should_register(server: str) -> bool:

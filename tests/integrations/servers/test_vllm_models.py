@@ -283,7 +283,16 @@ def test_a_graph_that_replays_mixed_batches_keeps_vllms_attention(load, mode, is
     assert calls == 2 * ["decode" if is_ours else "attend"]
 
 
-def test_a_mamba_block_continues_prompts_as_transformers_runs_them_whole(load, announced):
+def test_mamba_layers_stay_with_vllm_unless_asked_for(load, announced):
+    model, _ = load("nemotron-h-8b")
+    assert "forward" not in vars(model)
+    assert "needs +mamba in" in announced()[0] and "Mamba" not in announced()[-1]
+
+
+def test_a_mamba_block_continues_prompts_as_transformers_runs_them_whole(
+    load, announced, monkeypatch
+):
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+mamba")
     model, config = load("nemotron-h-8b")
     assert "1 Mamba layers" in announced()[-1] and "as one chain" in announced()[-1]
     block, hf_config = model.forward.blocks[0], config.model_config.hf_config
