@@ -33,10 +33,6 @@ Format CheckActivations(const MxGemmArgs& args) {
   return {args.a.dtype};
 }
 
-const char* NoNvfp4(const Problem& problem, const DeviceFacts&) {
-  return problem.b_format.is_nvfp4() ? "it takes no NVFP4" : nullptr;
-}
-
 const char* HalfBlock(const Problem& problem, const DeviceFacts&) {
   return problem.k % kMxBlockSize ? "K must be a multiple of 32" : nullptr;
 }

@@ -10,8 +10,7 @@ const char* ScaledRefusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = Refusal(shape, problem, device)) {
     return reason;
   }
-  if (!problem.a_format.is_mx()) return "a must be in an MX format";
-  if (problem.a_format.block != problem.b_format.block) return "NVFP4 weights need an NVFP4 a";
+  if (const char* reason = UnlikeBlocks(problem)) return reason;
   if (!IsPadded(problem)) return nullptr;
   if (problem.k < 128 || problem.k % 64) {
     return "e2m1 beside an 8-bit format needs a K that is a multiple of 64, and at least 128";
@@ -30,7 +29,7 @@ std::vector<Schedule> ScaledSchedules(const Problem& problem, const DeviceFacts&
 }
 
 const char* WideningRefusal(const Problem& problem, const DeviceFacts& device) {
-  if (problem.b_format.is_nvfp4()) return "it takes no NVFP4";
+  if (const char* reason = NoNvfp4(problem, device)) return reason;
   if (problem.batch_invariant && !ScaledRefusal(problem, device)) {
     return "its bits differ from those of sm100_scaled";
   }

@@ -33,9 +33,7 @@ static const char* Refusal(const Problem& problem, const DeviceFacts& device) {
     return "this build has no code of it for the GPU";
   }
 #endif
-  if (!problem.a_format.is_mx()) return "a must be in an MX format";
-  return problem.a_format.block == problem.b_format.block ? nullptr
-                                                          : "NVFP4 weights need an NVFP4 a";
+  return UnlikeBlocks(problem);
 }
 
 void AddSm120Variants(Table& table) {
