@@ -60,10 +60,10 @@ constexpr uint32_t Common(uint32_t a_format, uint32_t b_format, uint32_t n, uint
 inline constexpr uint32_t kFloat32Sums = 1 << 4, kTransposedA = 1 << 15, kE8M0Scales = 1 << 23;
 
 constexpr uint32_t E4M3(int n) { return Common(0, 0, n) | kFloat32Sums; }
-constexpr uint32_t BFloat16(int n) { return Common(1, 1, n) | kFloat32Sums; }
 constexpr uint32_t Halves(bool bfloat16, bool transposed_a, int blocks, int n) {
   return Common(bfloat16, bfloat16, n, 128 * blocks) | kFloat32Sums | transposed_a * kTransposedA;
 }
+constexpr uint32_t BFloat16(int n) { return Halves(true, false, 1, n); }
 constexpr uint32_t Nvfp4(int n) { return Common(1, 1, n); }
 constexpr uint32_t MxF8F4(NarrowFormat a, NarrowFormat b, int n) {
   return Common(uint32_t(a), uint32_t(b), n) | kE8M0Scales;

@@ -177,12 +177,4 @@ __device__ __forceinline__ void MulticastPairBox(const void* map, int layer, int
       : "memory");
 }
 
-__device__ __forceinline__ void StoreBox(const void* map, int layer, int row, int col,
-                                         uint32_t from) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
-      "r"(col), "r"(row), "r"(layer), "r"(from)
-      : "memory");
-}
-
 }  // namespace warpkiln::sm100::ptx

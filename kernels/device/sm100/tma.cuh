@@ -1,4 +1,4 @@
-// The copies of boxes that sm90/tma.cuh lacks. All take the map of a MatrixStack.
+// Loads of boxes by a pair of blocks. Both take the map of a MatrixStack.
 #pragma once
 
 #include "kernels/device/sm100/instructions.cuh"
@@ -26,11 +26,6 @@ __device__ __forceinline__ void MulticastPairBox(const CUtensorMap& map, int lay
                                                  uint16_t ranks) {
   ptx::MulticastPairBox(&map, layer, row, col, ptx::SharedAddress(shared),
                         internal::InEvenBlock(barrier), ranks);
-}
-
-__device__ __forceinline__ void StoreBox(const CUtensorMap& map, int layer, int row, int col,
-                                         const void* shared) {
-  ptx::StoreBox(&map, layer, row, col, ptx::SharedAddress(shared));
 }
 
 }  // namespace warpkiln::sm100

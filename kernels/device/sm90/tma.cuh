@@ -50,6 +50,10 @@ __device__ __forceinline__ void StoreBox(const CUtensorMap& map, int row, int co
                                          const void* shared) {
   cute::SM90_TMA_STORE_2D::copy(&map, shared, col, row);
 }
+__device__ __forceinline__ void StoreBox(const CUtensorMap& map, int layer, int row, int col,
+                                         const void* shared) {
+  cute::SM90_TMA_STORE_3D::copy(&map, shared, col, row, layer);
+}
 
 __device__ __forceinline__ void CommitStores() { cute::tma_store_arrive(); }
 

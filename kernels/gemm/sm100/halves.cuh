@@ -2,6 +2,7 @@
 // are in the descriptors, so one kernel serves them all.
 #pragma once
 
+#include "kernels/device/sm100/tma.cuh"
 #include "kernels/matmul/sm100/box_writer.cuh"
 #include "kernels/matmul/sm100/kernel.cuh"
 

@@ -3,7 +3,7 @@
 // ends, but not where a group does: this is for dense products.
 #pragma once
 
-#include "kernels/device/sm100/tma.cuh"
+#include "kernels/device/sm90/tma.cuh"
 #include "kernels/matmul/sm100/epilogue.cuh"
 #include "kernels/runtime/tensor_map.h"
 
@@ -47,7 +47,7 @@ class BoxWriter {
     if (sm90::LaneIndex() == 0) sm90::AwaitStoreReads();
     __syncwarp();
     if (sm90::LaneIndex() == 0) {
-      StoreBox(out_.map, layer, place.row, place.col, box);
+      sm90::StoreBox(out_.map, layer, place.row, place.col, box);
       sm90::CommitStores();
     }
   }

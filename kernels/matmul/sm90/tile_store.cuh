@@ -228,7 +228,7 @@ class TileStore {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         const int col = col_ + min((sent_ + i) * kBox, kCols - kBox);
-        cute::SM90_TMA_STORE_3D::copy(&map_, from + i * kBoxBytes, col, row_, kHolds ? layer_ : 0);
+        sm90::StoreBox(map_, kHolds ? layer_ : 0, row_, col, from + i * kBoxBytes);
       }
       sm90::CommitStores();
     }

@@ -64,8 +64,5 @@ inline void LoadPairBox(const void* map, int layer, int row, int col, uint32_t t
                         uint64_t) {
   MulticastPairBox(map, layer, row, col, to, barrier, 1 << model::Self().block->rank);
 }
-inline void StoreBox(const void* map, int layer, int row, int col, uint32_t from) {
-  model::StoreBox(*static_cast<const CUtensorMap*>(map), {3, layer, row, col}, from);
-}
 
 }  // namespace warpkiln::sm100::ptx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/device/sm90/barrier.cuh"
+#include "tests/sm100/model/builtins.h"
 #include "tests/sm100/model/layouts.h"
 #include "tests/sm100/model/tma.h"
 
@@ -19,6 +20,9 @@ inline void LoadBox(const CUtensorMap& map, int layer, int row, int col, void* s
   model::LoadBox(map, {3, layer, row, col}, shared, barrier);
 }
 
+inline void StoreBox(const CUtensorMap& map, int layer, int row, int col, const void* shared) {
+  model::StoreBox(map, {3, layer, row, col}, __cvta_generic_to_shared(shared));
+}
 using model::AwaitStoreReads, model::CommitStores;
 
 template <int kRowBytes>
