@@ -35,17 +35,20 @@ const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
   return problem.aligned ? nullptr : "it needs contiguous rows that start at multiples of 16 bytes";
 }
 
-// docs/attention.md has the measurements behind each rule.
+// These rules come from timing every schedule on an H100.
 Schedule BestMma(const Problem& problem, const DeviceFacts& device, bool clusters) {
   const int64_t units =
       int64_t{problem.batch} * problem.kv_heads * CeilDiv(problem.group, MmaLayout::kMaxRows);
-  const int most = clusters ? MmaLayout::kMaxCluster : kMaxSplits;
+  // Many of the largest clusters get packed two blocks to an SM, and then run slower than half as
+  // many.
+  const bool is_crowded = 2 * units * MmaLayout::kMaxCluster > device.sm_count;
+  const int most = clusters ? MmaLayout::kMaxCluster >> is_crowded : kMaxSplits;
   const auto bytes = [&](const Schedule& schedule) {
     return MmaLayout(problem.dim, problem.group, schedule).bytes;
   };
-  // Four warps, or eight where even the largest clusters leave half of the SMs idle.
-  Schedule best{
-      .splits = most, .warps = 2 * units * most <= device.sm_count ? 8 : 4, .clustered = clusters};
+  // Four warps, or eight where four would have too few bytes in flight to keep DRAM busy.
+  const bool is_sparse = units * most * MmaLayout::PaddedDim(problem.dim) <= 32 * device.sm_count;
+  Schedule best{.splits = most, .warps = is_sparse ? 8 : 4, .clustered = clusters};
   while (best.warps > 1 && bytes(best) > device.shared_bytes_per_block) best.warps /= 2;
 
   // The most splits that all run at once, and that the longest sequence has tiles for.

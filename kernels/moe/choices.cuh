@@ -40,10 +40,13 @@ class Choices {
     for (int& expert : experts) expert = uint32_t(expert) < uint32_t(experts_) ? expert : -1;
   }
 
-  __device__ int ExpertOf(int pair) const {
-    int expert[1];
-    ExpertsOf(pair, 0, ~0u, expert);
-    return expert[0];
+  // The same for one pair. Its address can be found before the previous kernel has ended.
+  __device__ const char* IdOf(int pair) const { return At(ids_, pair); }
+  __device__ int ExpertAt(const char* id) const {
+    const int expert = FetchIndex(id, ids_.dtype()).Below(id_limit_);
+    if (!map_ || expert < 0) return expert;
+    const int place = map_[expert * map_stride_];
+    return uint32_t(place) < uint32_t(experts_) ? place : -1;
   }
 
   // In two steps, so that several loads can be in flight.

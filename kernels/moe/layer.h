@@ -21,8 +21,7 @@ struct Problem {
   bool scales_run_along_k;   // Both are given, and a row's are contiguous. NVFP4's are whole words.
   bool up_has_row_scales, has_up_bias;
   bool batch_invariant;
-  bool scales_are_float32;
-  bool unused[2] = {};  // The cache of plans compares bytes, so none is padding.
+  bool unused[3] = {};  // The cache of plans compares bytes, so none is padding.
 
   constexpr int pairs() const { return tokens * topk; }
   constexpr int up_rows() const { return matmul::IsGated(activation) ? 2 * inner : inner; }
@@ -35,12 +34,11 @@ struct Problem {
 // Costs only rank the variants: each of the others is below or above this one.
 inline constexpr float kSortedCost = 2;
 
-// Only the streaming variant has settings.
+// Only the streaming variants have settings.
 struct Schedule {
   float cost_us = 0;
-  int up_parts = 1, down_parts = 1;  // The warps that share out the K of a slab.
-  bool shares_sm = false;            // The down product starts beside the up product, if it fits.
-  bool loads_early = false;          // And then takes its first weights at once.
+  int up_parts = 1, down_parts = 1;  // For MX: the warps that share out the K of a slab.
+  int columns = 0;                   // For FP8: the most pairs that a tile takes.
 
   std::string Label() const;
 };

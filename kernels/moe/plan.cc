@@ -27,14 +27,14 @@ Activation ActivationOf(MoeActivation activation) {
 }  // namespace
 
 std::string Schedule::Label() const {
-  return Concat("up", up_parts, ",down", down_parts, shares_sm ? ",beside" : "",
-                loads_early ? ",early" : "");
+  return columns ? Concat("columns", columns) : Concat("up", up_parts, ",down", down_parts);
 }
 
 std::span<const Variant> Variants() {
   static const Variant table[] = {
 #ifdef WARPKILN_MOE_SM90
-      {"sm90_stream", StreamRefusal, StreamSchedules, RunStream},
+      {"sm90_fp8_stream", Fp8StreamRefusal, Fp8StreamSchedules, RunFp8Stream},
+      {"sm90_mx_stream", MxStreamRefusal, MxStreamSchedules, RunMxStream},
       {"sm90_gathering", GatheringRefusal, GatheringSchedules,
        [](const Layer& layer, Arena& arena, std::optional<Stream> stream) {
          RunSorted(layer, LaunchGatheringUp, arena, stream);
@@ -55,9 +55,6 @@ Problem Describe(const MoeArgs& args) {
     if (format.is_nvfp4()) return HasScaleRuns(*scale, 4);
     return scale && (scale->strides[-1] == 1 || scale->shape[-1] == 1);
   };
-  const auto is_float32 = [](const std::optional<TensorView>& scale) {
-    return scale && scale->dtype == DType::kFloat32;
-  };
   const int experts = args.w_up.shape[0];
   return {
       .tokens = int(RowCount(args.x)),
@@ -75,7 +72,6 @@ Problem Describe(const MoeArgs& args) {
       .up_has_row_scales = args.w_up_scale && args.w_up_scale->shape[-2] == args.w_up.shape[-2],
       .has_up_bias = args.up_bias.has_value(),
       .batch_invariant = args.batch_invariant,
-      .scales_are_float32 = is_float32(args.w_up_scale) && is_float32(args.w_down_scale),
   };
 }
 

@@ -57,7 +57,8 @@ void QuantizeFp8(const QuantizeFp8Args& args, Stream stream) {
     LaunchTensorScale(args.x, args.scale, {.top = 448, .pow2 = args.pow2_scales}, stream);
     if (args.x.numel() == 0) return;
   }
-  LaunchQuantizeFp8(args, stream);
+  // A product that follows can then load constant weights while the kernel before this one runs.
+  LaunchQuantizeFp8(args, stream, true);
 }
 
 void DequantizeFp8(const DequantizeFp8Args& args, Stream stream) {

@@ -78,8 +78,11 @@ __global__ void __launch_bounds__(32 * kWarps) Choose(const __grid_constant__ Op
   const int64_t step = op.logits.col_stride() * SizeOf(dtype);
   int* const ids = static_cast<int*>(op.ids.data()) + op.ids.Offset(token, 0);
   float* const weights = static_cast<float*>(op.weights.data()) + op.weights.Offset(token, 0);
+  const auto* padding =
+      static_cast<const uint8_t*>(op.padding.data()) + op.padding.Offset(token, 0);
   AwaitPreviousKernelOnly();
 
+  const uint32_t is_padding = op.has_padding ? *padding : 0;
   uint32_t keys[kPerLane], biases[kPerLane];
   float values[kPerLane];
 #pragma unroll
@@ -154,7 +157,7 @@ __global__ void __launch_bounds__(32 * kWarps) Choose(const __grid_constant__ Op
   if (wanted != token) return;
 #pragma unroll 1
   for (uint32_t i = lane; i < op.topk; i += 32) {
-    ids[i * op.ids.col_stride()] = list[i];
+    ids[i * op.ids.col_stride()] = is_padding ? -1 : int(list[i]);
     weights[i * op.weights.col_stride()] = scores[list[i]] * factor;
   }
 }

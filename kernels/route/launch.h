@@ -14,10 +14,10 @@ inline constexpr int kMaxExperts = 1024, kMaxGroups = 32;
 struct Operands {
   uint32_t tokens, experts, topk, groups, topk_groups;
   Divisor group_size;
-  bool sigmoid, renormalize;
+  bool sigmoid, renormalize, has_padding;
   float scale;
   Strided<1> bias;
-  Rows logits, ids, weights;
+  Rows logits, ids, weights, padding;
 };
 
 void LaunchChoose(const Operands& op, Stream stream);

@@ -32,12 +32,14 @@ int64_t CheckGroups(const RouteArgs& args, int64_t experts) {
 
 void Validate(const RouteArgs& args) {
   const Arg logits{"logits", args.logits}, bias{"bias", args.bias};
-  const Arg ids{"ids", args.ids}, weights{"weights", args.weights};
+  const Arg ids{"ids", args.ids}, weights{"weights", args.weights},
+      padding{"padding", args.padding};
   for (const Arg& arg : {logits, bias}) {
     CheckDType(arg, {DType::kBFloat16, DType::kFloat16, DType::kFloat32});
   }
   CheckDType(ids, {DType::kInt32});
   CheckDType(weights, {DType::kFloat32});
+  CheckDType(padding, {DType::kBool});
 
   CheckRank(logits, 1, Dims::kMaxRank, "(..., E)");
   CheckRank(ids, 1, Dims::kMaxRank, "(..., topk)");
@@ -47,6 +49,7 @@ void Validate(const RouteArgs& args) {
   }
   CheckExtent("logits", "rows", RowCount(args.logits));
   CheckShape(bias, {experts}, "(E,)");
+  CheckShape(padding, args.logits.shape.With(-1, 1), "(..., 1)");
   for (const Arg& arg : {ids, weights}) {
     CheckShape(arg, args.logits.shape.With(-1, topk), "(..., topk)");
   }
@@ -57,9 +60,9 @@ void Validate(const RouteArgs& args) {
     Fail<ValueError>("scale is ", args.scale, ", expected a finite number");
   }
 
-  CheckMemory({logits, bias, ids, weights});
-  CheckWritable(ids, {logits, bias, weights});
-  CheckWritable(weights, {logits, bias});
+  CheckMemory({logits, bias, padding, ids, weights});
+  CheckWritable(ids, {logits, bias, padding, weights});
+  CheckWritable(weights, {logits, bias, padding});
 }
 
 void Route(const RouteArgs& args, Stream stream) {
@@ -77,11 +80,13 @@ void Route(const RouteArgs& args, Stream stream) {
       .group_size = Divisor(experts / groups),
       .sigmoid = args.scoring == RouteScoring::kSigmoid,
       .renormalize = args.renormalize,
+      .has_padding = args.padding.has_value(),
       .scale = args.scale,
       .bias = MakeStrided<1>(args.bias),
       .logits = Rows(args.logits),
       .ids = Rows(args.ids),
       .weights = Rows(args.weights),
+      .padding = Rows(args.padding.value_or(args.ids)),
   };
   const DeviceGuard guard(args.logits.device);
   NoteKernel("route", "warp");

@@ -23,6 +23,8 @@ struct RouteArgs {
   // are open to a token. A group counts as its best expert, or with a bias as its best two.
   std::optional<int64_t> groups, topk_groups;
   float scale = 1;
+  // (..., 1) in bool. Where it is true, the token's ids are -1, which Moe skips.
+  std::optional<TensorView> padding;
 };
 
 // Validates the arguments and launches one kernel. It needs no workspace.

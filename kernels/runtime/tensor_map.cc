@@ -37,12 +37,17 @@ CUtensorMap Encode(const MatrixStack& stack, bool has_layers, int64_t cols, TmaB
   };
   for (const TmaAxis& axis : axes) add(axis), rows *= axis.extent;
   if (has_layers) add({stack.layers, stack.layer_stride, 1});
+  // On an H100, fetching pairs of lines pays only for a tensor that takes long to read.
+  constexpr double kLongBytes = 128e6;
+  const auto fetch = double(stack.layers) * rows * cols * size > kLongBytes
+                         ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                         : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map;
   const CUresult status =
       encode(&map, TypeOfWidth(size), rank, matrix.data, extents, strides, box_extents, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE,
-             box.swizzled ? SwizzleOfWidth(box.cols * size) : CU_TENSOR_MAP_SWIZZLE_NONE,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             box.swizzled ? SwizzleOfWidth(box.cols * size) : CU_TENSOR_MAP_SWIZZLE_NONE, fetch,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     FailInternally(Concat("CUDA refused a tensor map of ", rows, " x ", cols, " with row stride ",
                           matrix.row_stride, ": error ", status));

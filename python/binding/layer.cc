@@ -89,6 +89,7 @@ bool RunRoute(const py::args& values) {
       .groups = take(Optional<Integer>, "groups"),
       .topk_groups = take(Optional<Integer>, "topk_groups"),
       .scale = take(Real, "scale"),
+      .padding = take(OptionalView, "padding"),
   };
   return RunOrValidate(Route, args, args.logits.device);
 }

@@ -65,6 +65,16 @@ def test_ties_go_to_the_lower_id(device):
 
 
 @on_each_device
+def test_padding_rows_get_no_expert(device):
+    logits = torch.randn(2, 5, 40, device=device)
+    padding = torch.rand(5, 2, device=device).T[..., None] < 0.5
+    ids, weights = wk.route(logits, 4)
+    got_ids, got_weights = wk.route(logits, 4, padding=padding)
+    assert torch.equal(got_ids, ids.masked_fill(padding, -1))
+    assert_same_bits(got_weights, weights)
+
+
+@on_each_device
 def test_masked_and_poisoned_rows_get_ids_in_range(device):
     rows = [[-INF, 1, -INF, 1], [NAN] * 4, [NAN, -INF, NAN, 0], [1, INF, 2, 3]]
     ids, weights = wk.route(torch.tensor(rows, device=device), 3)

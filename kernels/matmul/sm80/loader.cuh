@@ -148,24 +148,28 @@ class Loader {
   // The whole warp. A lane takes the same chunk of four rows, as a word of each of 16 columns.
   __device__ __forceinline__ void TransposeBytes(uint32_t tile, const char* corner,
                                                  int rows) const {
-    const int row = threadIdx.x % (kRows / 4) * 4;
-#pragma unroll 1
-    for (int chunk = threadIdx.x % 32 / (kRows / 4); chunk < kChunks && row < rows;
-         chunk += 128 / kRows) {
-      const char* from = corner + row + chunk * kChunkBytes * source_.col_stride;
-      uint32_t columns[kChunkBytes];
+    constexpr int kApart = 128 / kRows, kTurns = (kChunks + kApart - 1) / kApart;
+    const int row = threadIdx.x % (kRows / 4) * 4, first = threadIdx.x % 32 / (kRows / 4);
+    if (row >= rows || first >= kChunks) return;
+    uint32_t columns[kTurns][kChunkBytes];  // All in flight at once.
 #pragma unroll
-      for (int i = 0; i < kChunkBytes; ++i, from += source_.col_stride) {
-        asm volatile("ld.global.L2::128B.b32 %0, [%1];" : "=r"(columns[i]) : "l"(from) : "memory");
-      }
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const char* from = corner + row + (first + turn * kApart) * kChunkBytes * source_.col_stride;
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        const auto pair = [&](int i) {
-          return __byte_perm(columns[i], columns[i + 1], 0x40 + 0x11 * r);
-        };
-        const auto word = [&](int i) { return __byte_perm(pair(i), pair(i + 2), 0x5410); };
-        StoreChunk(tile + Swizzle::Offset(row + r, chunk), {word(0), word(4), word(8), word(12)});
+      for (uint32_t& column : columns[turn]) {
+        asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(column) : "l"(from) : "memory");
+        from += source_.col_stride;
       }
+    }
+#pragma unroll
+    for (int at = 0; at < 4 * kTurns; ++at) {
+      const int turn = at / 4, r = at % 4;
+      const auto pair = [&](int i) {
+        return __byte_perm(columns[turn][i], columns[turn][i + 1], 0x40 + 0x11 * r);
+      };
+      const auto word = [&](int i) { return __byte_perm(pair(i), pair(i + 2), 0x5410); };
+      StoreChunk(tile + Swizzle::Offset(row + r, first + turn * kApart),
+                 {word(0), word(4), word(8), word(12)});
     }
   }
 

@@ -1,7 +1,8 @@
 // When the Hopper variants serve a layer, and how they rank beside the sorted one.
 #include <cmath>
 
-#include "kernels/moe/sm90/stream_shape.h"
+#include "kernels/moe/sm90/fp8_stream_shape.h"
+#include "kernels/moe/sm90/mx_stream_shape.h"
 #include "kernels/moe/sm90/variants.h"
 
 namespace warpkiln::moe {
@@ -31,27 +32,51 @@ const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
   return nullptr;
 }
 
-}  // namespace
-
 const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = HopperRefusal(problem, device)) return reason;
-  if (problem.batch_invariant) return "its order of summation depends on the number of tokens";
-  if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
+  if (problem.batch_invariant) return "a larger batch would be summed in another order";
   if (problem.hidden % 16 || problem.inner % 16) return "hidden and inner must be multiples of 16";
   if (int64_t{problem.pairs()} * std::max(problem.up_rows(), problem.hidden) > INT32_MAX)
     return "the experts are too large";
-  if (GroupPairsOf(problem, device) == 0) return "a token does not fit in shared memory";
-  if (problem.format.is_fp8() && !problem.scales_are_float32) return "FP8 scales must be float32";
-  if (problem.format.is_mx() && (problem.hidden | problem.inner) % kMxBlockSize) {
-    return "hidden and inner must be multiples of 32";
-  }
-  if (problem.format.is_mx() && !problem.scales_run_along_k) {
-    return "the weights must have scales, with contiguous rows, at multiples of 4 bytes for NVFP4";
-  }
   return nullptr;
 }
 
-std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts& device) {
+}  // namespace
+
+const char* Fp8StreamRefusal(const Problem& problem, const DeviceFacts& device) {
+  static_assert(Fp8StreamLayout::kMaxPairs == 4096 && Fp8StreamLayout::kMaxExperts == 1152);
+  if (!problem.format.is_fp8()) return "the weights must be FP8";
+  if (problem.pairs() > Fp8StreamLayout::kMaxPairs)
+    return "topk_ids must have at most 4096 elements";
+  if (problem.experts > Fp8StreamLayout::kMaxExperts) return "it takes at most 1152 experts";
+  return StreamRefusal(problem, device);
+}
+
+std::vector<Schedule> Fp8StreamSchedules(const Problem& problem, const DeviceFacts&) {
+  constexpr int kFew = Fp8StreamLayout::kFewColumns, kMany = Fp8StreamLayout::kManyColumns;
+  constexpr int kMostQuantisedTokens = 64;  // Beyond that, busy experts make it the slower.
+  const double rows = double(problem.pairs()) / problem.all_experts;
+  const bool is_few = problem.tokens <= kFewTokens ||
+                      (problem.tokens <= kMostQuantisedTokens && rows <= kFew / 1.5);
+  return {{.cost_us = is_few ? 0 : kSortedCost + 2, .columns = kFew},
+          {.cost_us = kSortedCost + (rows <= kMany / 1.25 ? -1 : 1), .columns = kMany}};
+}
+
+const char* MxStreamRefusal(const Problem& problem, const DeviceFacts& device) {
+  if (!problem.format.is_mx()) return "the weights must be MX or NVFP4";
+  if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
+  if (const char* reason = StreamRefusal(problem, device)) return reason;
+  if ((problem.hidden | problem.inner) % kMxBlockSize) {
+    return "hidden and inner must be multiples of 32";
+  }
+  if (!problem.scales_run_along_k) {
+    return "the weights must have scales, with contiguous rows, at multiples of 4 bytes for NVFP4";
+  }
+  return MxStreamSchedules(problem, device).empty() ? "a token does not fit in shared memory"
+                                                    : nullptr;
+}
+
+std::vector<Schedule> MxStreamSchedules(const Problem& problem, const DeviceFacts& device) {
   const double groups = LikelyExperts(problem);
   const double up_slabs = groups * CeilDiv(problem.up_rows(), kSlabRows) / device.sm_count;
   const double down_slabs = groups * (problem.hidden / kSlabRows) / device.sm_count;
@@ -65,9 +90,9 @@ std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts&
       const double steps =
           WarpSteps(up_slabs, up_steps, up) + WarpSteps(down_slabs, down_steps, down);
       const float cost = (is_sparse ? 0 : kSortedCost) + steps / (steps + 100);
-      schedules.push_back({cost, up, down, true});
-      schedules.push_back({cost + 0.5f, up, down, true, true});
-      schedules.push_back({cost + 0.5f, up, down});
+      const Schedule schedule{cost, up, down};
+      const auto fits = [&](bool is_up) { return GroupPairsOf(problem, schedule, is_up, device); };
+      if (fits(true) && fits(false)) schedules.push_back(schedule);
     }
   }
   return schedules;

@@ -3,6 +3,7 @@
 // A step is only 2 KB, so whatever can be worked out once for a slab is kept out of it.
 #pragma once
 
+#include "kernels/common/divisor.h"
 #include "kernels/device/grid.cuh"
 #include "kernels/device/latency.cuh"
 #include "kernels/device/sm80/shared.cuh"
@@ -21,16 +22,15 @@ struct StreamWeights {
   int64_t expert_stride, row_stride;
   int64_t four_rows, eight_rows;  // Of a slab.
 
-  int scale_shift;  // From a row of weights to its row of scales.
   int row_scale_bytes;
   const char* scales;
-  int64_t scale_expert_stride, scale_row_stride, scale_step;
+  int64_t scale_expert_stride, scale_row_stride;
 
   __device__ const char* Row(int expert, int row) const {
     return data + expert * expert_stride + order[row] * row_stride;
   }
   __device__ const char* Scales(int expert, int row) const {
-    return scales + expert * scale_expert_stride + (order[row] >> scale_shift) * scale_row_stride;
+    return scales + expert * scale_expert_stride + order[row] * scale_row_stride;
   }
 };
 
@@ -114,12 +114,11 @@ class SlabRing {
     const int start = walk_.first_step * kStepBytes + lane % 8 * 16;
     from_ = w_.Row(expert, row + lane / 8) + start;
     bytes_ = w_.row_bytes - start;
-    scales_ = w_.Scales(expert, row + lane / 2) + walk_.first_step * w_.scale_step;
+    scales_ = w_.Scales(expert, row + lane / 2) + walk_.first_step * kScaleBytes;
     const int word = lane % 2 * 4 - reinterpret_cast<uintptr_t>(scales_) % 4;
     scales_ += word;
     scale_bytes_ = w_.row_scale_bytes - walk_.first_step * kScaleBytes - word;
-    // Such a word would be the next step's, which lies elsewhere if the scales have a stride.
-    if (word >= kScaleBytes) scale_bytes_ = 0;
+    if (word >= kScaleBytes) scale_bytes_ = 0;  // It is the next step's.
     left_ = walk_.steps, slab_ += w_.teams;
   }
 
@@ -144,7 +143,7 @@ class SlabRing {
                    : "memory");
     }
     from_ += kStepBytes, bytes_ -= kStepBytes;
-    scales_ += w_.scale_step, scale_bytes_ -= kScaleBytes;
+    scales_ += kScaleBytes, scale_bytes_ -= kScaleBytes;
     --left_;
   }
 

@@ -4,9 +4,13 @@
 
 namespace warpkiln::moe {
 
-const char* StreamRefusal(const Problem& problem, const DeviceFacts& device);
-std::vector<Schedule> StreamSchedules(const Problem& problem, const DeviceFacts& device);
-void RunStream(const Layer& layer, Arena& arena, std::optional<Stream> stream);
+const char* Fp8StreamRefusal(const Problem& problem, const DeviceFacts& device);
+std::vector<Schedule> Fp8StreamSchedules(const Problem& problem, const DeviceFacts& device);
+void RunFp8Stream(const Layer& layer, Arena& arena, std::optional<Stream> stream);
+
+const char* MxStreamRefusal(const Problem& problem, const DeviceFacts& device);
+std::vector<Schedule> MxStreamSchedules(const Problem& problem, const DeviceFacts& device);
+void RunMxStream(const Layer& layer, Arena& arena, std::optional<Stream> stream);
 
 inline constexpr int kGatheringTileCols = 256;
 

@@ -19,7 +19,8 @@ TESTED = {"vllm": "0.35", "sglang": "1.0"}
 _PARTS = {
     "vllm": {
         **dict.fromkeys(("linear", "experts", "routing", "layers", "attention", "lm_head"), True),
-        **dict.fromkeys(("mamba", "fp8_channel", "nvfp4", "parallel"), False),
+        **dict.fromkeys(("mamba", "fp8_channel", "nvfp4"), True),
+        "parallel": False,
     },
     "sglang": {"linear": True, **dict.fromkeys(("experts", "routing", "mamba"), False)},
 }

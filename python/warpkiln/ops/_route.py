@@ -17,6 +17,7 @@ def _on_cpu(
     groups: int | None,
     topk_groups: int | None,
     scale: float,
+    padding: Tensor | None,
 ) -> None:
     results = reference.route(
         logits,
@@ -27,6 +28,7 @@ def _on_cpu(
         groups=groups,
         topk_groups=topk_groups,
         scale=scale,
+        padding=padding,
     )
     ids.copy_(results[0])
     weights.copy_(results[1])
@@ -34,7 +36,7 @@ def _on_cpu(
 
 _route = define_op(
     "route(Tensor logits, Tensor(a!) ids, Tensor(b!) weights, bool sigmoid, Tensor? bias,"
-    " bool renormalize, int? groups, int? topk_groups, float scale) -> ()",
+    " bool renormalize, int? groups, int? topk_groups, float scale, Tensor? padding) -> ()",
     _C.route,
     _on_cpu,
 )
@@ -50,6 +52,7 @@ def route(
     groups: int | None = None,
     topk_groups: int | None = None,
     scale: float = 1.0,
+    padding: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return each token's best experts as int32 ids, best first, and their float32 weights.
 
@@ -65,6 +68,7 @@ def route(
             best expert, or with a bias as the sum of its best two.
         topk_groups: A token's experts come from so many of its best groups.
         scale: Multiplies the weights last.
+        padding: `(..., 1)` in bool. Where it is true, the ids are -1, which `moe` skips.
     """
     require_tensor("logits", logits)
     if scoring not in ("softmax", "sigmoid"):
@@ -77,5 +81,5 @@ def route(
     ids = logits.new_empty(shape, dtype=torch.int32)
     weights = logits.new_empty(shape, dtype=torch.float32)
     sigmoid = scoring == "sigmoid"
-    _route(logits, ids, weights, sigmoid, bias, renormalize, groups, topk_groups, scale)
+    _route(logits, ids, weights, sigmoid, bias, renormalize, groups, topk_groups, scale, padding)
     return ids, weights

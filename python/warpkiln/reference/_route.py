@@ -37,6 +37,7 @@ def route(
     groups: int | None = None,
     topk_groups: int | None = None,
     scale: float = 1.0,
+    padding: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     scores, merits = scores_and_merits(logits, scoring, bias)
     size = logits.shape[-1] // (groups or 1)
@@ -44,4 +45,5 @@ def route(
     firsts = best_groups.sort().values[..., None] * size
     open_ids = (firsts + torch.arange(size, device=logits.device)).flatten(-2)
     ids = open_ids.gather(-1, _best(merits.gather(-1, open_ids), topk))
-    return ids.int(), weigh(scores, ids, renormalize, scale).float()
+    weights = weigh(scores, ids, renormalize, scale).float()
+    return (ids if padding is None else ids.masked_fill(padding, -1)).int(), weights

@@ -156,8 +156,7 @@ def test_the_chain_computes_what_vllms_layers_do(load, name, announced):
 
 
 @pytest.mark.parametrize("format", ["fp8-channel", "fp8-tensor", "nvfp4"])
-def test_the_chain_takes_the_other_formats(load, format, announced, monkeypatch):
-    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+fp8_channel,+nvfp4")
+def test_the_chain_takes_the_other_formats(load, format, announced):
     model, config = load(f"qwen3-30b-a3b-{format}", {"num_experts_per_tok": 8})
     (taken,) = announced()
     assert "2 expert layers" in taken and "2 decoder layers as one chain" in taken
@@ -173,7 +172,6 @@ def test_the_chain_takes_the_other_formats(load, format, announced, monkeypatch)
     ],
 )
 def test_a_publishers_checkpoint_computes_what_its_values_do(load, name, announced, monkeypatch):
-    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+fp8_channel,+nvfp4")
     # vLLM gives q, k and v one FP8 scale, with a kernel for GPUs.
     monkeypatch.setattr(
         "vllm._custom_ops.scaled_fp8_quant", lambda x, scale: ((x / scale).to(E4M3), scale)
@@ -193,9 +191,8 @@ def test_a_publishers_checkpoint_computes_what_its_values_do(load, name, announc
     assert error(output(x)[0], theirs.self_attn.o_proj(x.float())) < bound
 
 
-def test_vllm_reads_the_nvfp4_that_we_save(load, tmp_path, monkeypatch):
+def test_vllm_reads_the_nvfp4_that_we_save(load, tmp_path):
     """It takes one global scale for q, k and v, so they must share it."""
-    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+nvfp4")
     saved = wk.from_pretrained(PUBLISHED / "original", "nvfp4")
     saved.save_pretrained(tmp_path / "saved")
     x, attention = torch.randn(5, 160, dtype=torch.bfloat16), saved.model.layers[0].self_attn
@@ -283,16 +280,14 @@ def test_a_graph_that_replays_mixed_batches_keeps_vllms_attention(load, mode, is
     assert calls == 2 * ["decode" if is_ours else "attend"]
 
 
-def test_mamba_layers_stay_with_vllm_unless_asked_for(load, announced):
+def test_mamba_layers_stay_with_vllm_when_switched_off(load, announced, monkeypatch):
+    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "-mamba")
     model, _ = load("nemotron-h-8b")
     assert "forward" not in vars(model)
     assert "needs +mamba in" in announced()[0] and "Mamba" not in announced()[-1]
 
 
-def test_a_mamba_block_continues_prompts_as_transformers_runs_them_whole(
-    load, announced, monkeypatch
-):
-    monkeypatch.setenv("WARPKILN_PLUGIN_PARTS", "+mamba")
+def test_a_mamba_block_continues_prompts_as_transformers_runs_them_whole(load, announced):
     model, config = load("nemotron-h-8b")
     assert "1 Mamba layers" in announced()[-1] and "as one chain" in announced()[-1]
     block, hf_config = model.forward.blocks[0], config.model_config.hf_config

@@ -20,6 +20,8 @@ def _make(draw: Draw) -> Call:
     call: Call = {"logits": logits, "topk": topk}
     if draw.flag("bias", 0.4):
         call["bias"] = (draw.normal(groups * size) / 4).to(draw.option("bias_dtype", FLOATS[::-1]))
+    if draw.flag("padding", 0.3):
+        call["padding"] = draw.uniform(*lead, 1) < 0.4
     if groups > 1:
         call |= {"groups": groups, "topk_groups": topk_groups}
     return call | {
@@ -33,7 +35,12 @@ def _make(draw: Draw) -> Call:
 
 def _expect(call: Call) -> Verifier:
     logits, bias, groups = call["logits"], call.get("bias"), call.get("groups") or 1
-    best, _ = reference.route(**{n: v for n, v in call.items() if n not in ("ids", "weights")})
+    others = ("ids", "weights", "padding")
+    best, _ = reference.route(**{n: v for n, v in call.items() if n not in others})
+    padding = call.get("padding")
+    skipped = (
+        torch.zeros_like(best, dtype=torch.bool) if padding is None else padding.expand_as(best)
+    )
     scores, merits = scores_and_merits(logits, call["scoring"], bias)
     near = 0.0 if bias is None else _NEAR_TIE * (1 + float(bias.abs().max()))
     # With a bias, merits that are all but equal may be ordered either way.
@@ -42,15 +49,21 @@ def _expect(call: Call) -> Verifier:
     open_question = (-ranked[..., last - 1 : last + 1].diff() < 2 * near).any(-1, keepdim=True)
 
     def verify(after: Call) -> None:
-        ids = after["ids"].long()
+        if (after["ids"][skipped] != -1).any():
+            raise AssertionError("a padding token has an expert")
+        ids = torch.where(skipped, best, after["ids"]).long()
         in_range = (ids >= 0) & (ids < logits.shape[-1])
         if not in_range.all() or (ids.sort().values.diff() == 0).any():
             raise AssertionError("a token's ids are out of range, or repeated")
         ties = (merits.gather(-1, ids) - merits.gather(-1, best.long())).abs() < near
-        bounds.assert_identical(torch.where(ties | open_question, best, after["ids"]), best)
+        bounds.assert_identical(torch.where(ties | open_question, best, ids.int()), best)
         exact = weigh(scores, ids, call["renormalize"], call["scale"])
         error = _RELATIVE * exact.abs() + _ABSOLUTE * abs(call["scale"])
-        bounds.assert_result(after["weights"], exact, error)
+        bounds.assert_result(
+            after["weights"].masked_fill(skipped, 0),
+            exact.masked_fill(skipped, 0),
+            error.masked_fill(skipped, 0),
+        )
 
     return verify
 
@@ -61,7 +74,7 @@ DESCRIPTION = Description(
     examples=[
         {"m": 5, "width": 128},
         {"m": 3, "width": 60, "chosen": 6, "renormalize": False, "dtype": torch.float16},
-        {"m": 4, "width": 1024, "chosen": 40, "groups": 32},
+        {"m": 4, "width": 1024, "chosen": 40, "groups": 32, "padding": True},
         {"m": 7, "width": 256, "scoring": "sigmoid", "bias": True, "groups": 8, "scale": 2.5},
     ],
     expect=_expect,

@@ -48,7 +48,7 @@ class _Projection:
         keywords.update(bias=layer.bias, constant_weights=True)
         if self.fp8 is None:
             return gemm(x, layer.weight, trans_b=True, **keywords)
-        if x_scale is None:  # Quantising inside the product is slower once it starts early.
+        if x_scale is None:  # A separate quantiser leaves the product more room for early loads.
             x, x_scale = quantize_fp8(x)
         scale, dtype = self.fp8._get_layer_params(layer).block_scale, self.fp8.config.out_dtype
         return fp8_gemm(x, layer.weight, x_scale, scale, out_dtype=dtype, **keywords)

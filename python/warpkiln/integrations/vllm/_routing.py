@@ -20,6 +20,8 @@ class _Router(BaseRouter):  # type: ignore[misc]
     def _compute_routing(
         self, hidden_states: Tensor, router_logits: Tensor, *rest: Any, **keywords: Any
     ) -> tuple[Tensor, Tensor]:
+        # The rows that pad a batch to a CUDA graph's size would each load experts of their own.
+        padding = get_moe_padding_mask(len(router_logits))
         ids, weights = route(
             router_logits,
             self.top_k,
@@ -29,10 +31,8 @@ class _Router(BaseRouter):  # type: ignore[misc]
             groups=getattr(self, "num_expert_group", None),
             topk_groups=getattr(self, "topk_group", None),
             scale=getattr(self, "routed_scaling_factor", 1.0),
+            padding=None if padding is None else padding[:, None],
         )
-        # The rows that pad a batch to a CUDA graph's size would each load experts of their own.
-        if len(ids) > 6 and (padding := get_moe_padding_mask(len(ids))) is not None:
-            ids.masked_fill_(padding[:, None], -1)
         return weights, ids
 
 

@@ -1,0 +1,151 @@
+// The warp that brings one stage all but its weights: the pairs' inputs, and both sides' scales.
+#pragma once
+
+#include "kernels/device/grid.cuh"
+#include "kernels/device/sm80/shared.cuh"
+#include "kernels/device/sm90/tma.cuh"
+#include "kernels/moe/sm90/fp8_stream_block.cuh"
+#include "kernels/quantize/fp8_block.cuh"
+
+namespace warpkiln::moe {
+
+template <int kColumns>
+class InputLoader {
+ public:
+  using Block = Fp8StreamBlock<kColumns>;
+
+  __device__ InputLoader(const Block& block, int stage)
+      : block_(block), p_(block.p), ring_(block.Stages(stage)), must_wait_(p_.waits_late) {}
+
+  __device__ __forceinline__ void Run() {
+    int k_block = ring_.stage() * kDepth;
+    block_.ForEachTile([&](const Block::Tile& tile) {
+#pragma unroll 1
+      for (; k_block < p_.k_blocks; k_block += kDepth * ring_.stages()) {
+        const FetchedScales scales = FetchScales(tile, k_block);
+        if constexpr (kColumns == Fp8StreamLayout::kFewColumns) {
+          Quantize(tile.run, k_block);
+        } else {
+          Copy(tile.run, k_block);
+        }
+        StoreScales(scales);
+        sm90::FenceForAsyncReads();
+        ring_.full().arrive();
+        ring_.Advance(ring_.stages());
+      }
+      k_block -= RoundUp(p_.k_blocks, kDepth);
+    });
+    AwaitInputs();
+  }
+
+ private:
+  static constexpr int kDepth = Block::kDepth;
+  // Eight lanes take a block of K, sixteen a pair, and so a turn takes two pairs.
+  static constexpr int kLanes = 8, kPairLanes = kDepth * kLanes, kTurns = kColumns / 2;
+  using FetchedScales = Vector<uint32_t, 2 * kDepth>;
+
+  __device__ __forceinline__ void AwaitInputs() {
+    if (must_wait_) AwaitPreviousKernel();
+    must_wait_ = false;
+  }
+
+  // This lane's sixteen columns, and where their codes go.
+  static __device__ int Col(int k_block) {
+    return k_block * kFp8BlockSize + sm90::LaneIndex() % kPairLanes * 16;
+  }
+  static __device__ int OwnDepth() { return sm90::LaneIndex() / kLanes % kDepth; }
+  __device__ char* CodesOf(int member) const {
+    const int offset = member * Block::kSliceBytes + sm90::LaneIndex() % kLanes * 16;
+    return block_.shared + Block::Codes(ring_.stage(), OwnDepth()) +
+           sm90::Swizzle<Block::kSliceBytes>(offset);
+  }
+
+  // A lane takes two rows' scales in each block of K.
+  __device__ __forceinline__ FetchedScales FetchScales(const Block::Tile& tile, int k_block) const {
+    const int64_t further = k_block + 1 < p_.k_blocks ? p_.b_scale.strides[2] : 0;
+    FetchedScales fetched;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = min(tile.row + 32 * i + sm90::LaneIndex(), p_.rows - 1);
+      const uint32_t scale_row = p_.product.epilogue.order[row] >> p_.scale_shift;
+      const char* scale = p_.b_scale.At(tile.run.expert, scale_row, k_block);
+      fetched.values[i] = FetchFloat(scale, p_.b_scale.dtype);
+      fetched.values[2 + i] = FetchFloat(scale + further, p_.b_scale.dtype);
+    }
+    return fetched;
+  }
+
+  __device__ __forceinline__ void StoreScales(const FetchedScales& fetched) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kDepth; ++i) {
+      block_.ScalesOf(ring_.stage()).b[i / 2][i % 2 * 32 + sm90::LaneIndex()] =
+          DecodeFloat(fetched.values[i], p_.b_scale.dtype);
+    }
+  }
+
+  // The loads are in flight while the stage is still in use.
+  __device__ __forceinline__ void Quantize(ExpertRun run, int k_block) {
+    const int first = sm90::LaneIndex() / kPairLanes, col = Col(k_block);
+    const char* from[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int pair = block_.runs.Pair(run.first + min(first + 2 * turn, run.count - 1));
+      from[turn] = Early(p_.product.Input(pair, col));
+    }
+    AwaitInputs();
+    Vector<Packet, 2> inputs[kTurns] = {};
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (first + 2 * turn >= run.count || col >= p_.product.k) break;
+      inputs[turn] = StreamedProduct::LoadSixteen(from[turn]);
+    }
+    ring_.AwaitEmpty();
+#pragma unroll 1
+    for (int done = 0; done < run.count; done += 2) {
+      const auto values = p_.product.a.dtype == DType::kFloat16
+                              ? Convert<float>(BitCast<Vector<__half, 16>>(inputs[0]))
+                              : Convert<float>(BitCast<Vector<__nv_bfloat16, 16>>(inputs[0]));
+      const Fp8Scale scale(MaxOverLanes<kLanes>(AbsMax(values)));
+      *reinterpret_cast<Packet*>(CodesOf(done + first)) = BitCast<Packet>(scale.Quantize(values));
+      if (sm90::LaneIndex() % kLanes == 0) {
+        block_.ScalesOf(ring_.stage()).a[OwnDepth()][done + first] = scale.value();
+      }
+      // To unroll this loop instead would make four copies of the quantiser.
+#pragma unroll
+      for (int turn = 1; turn < kTurns; ++turn) inputs[turn - 1] = inputs[turn];
+    }
+  }
+
+  // Past the end of K the codes are zeros.
+  __device__ __forceinline__ void Copy(ExpertRun run, int k_block) {
+    static_assert(kColumns == 32);
+    const int lane = sm90::LaneIndex(), col = Col(k_block);
+    const int row = p_.product.RowOf(block_.runs.Pair(run.first + min(lane, run.count - 1)));
+    const bool is_inside = col < p_.product.k;
+    const char* codes = static_cast<const char*>(p_.product.a.data) + (is_inside ? col : 0);
+    const uint32_t pitch = p_.product.a.row_stride;
+    AwaitInputs();
+    const float* scales = p_.a_scale + row * p_.k_blocks + k_block;
+    const float a_scales[] = {scales[0], scales[k_block + 1 < p_.k_blocks]};
+    ring_.AwaitEmpty();
+#pragma unroll 2
+    for (int done = 0; done < run.count; done += 2) {
+      const int member = done + lane / kPairLanes;
+      const char* from = codes + uint64_t{pitch} * uint32_t(__shfl_sync(~0u, row, member));
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                       cute::cast_smem_ptr_to_uint(CodesOf(member))),
+                   "l"(from), "r"(is_inside ? 16 : 0)
+                   : "memory");
+    }
+    sm80::CommitCopies();
+    for (int d = 0; d < kDepth; ++d) block_.ScalesOf(ring_.stage()).a[d][lane] = a_scales[d];
+    sm80::AwaitCopies<0>();
+  }
+
+  const Block& block_;
+  const Fp8StreamParams& p_;
+  matmul::Ring ring_;
+  bool must_wait_;
+};
+
+}  // namespace warpkiln::moe
