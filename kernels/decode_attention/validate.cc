@@ -3,7 +3,7 @@
 #include "kernels/common/checks.h"
 #include "kernels/common/fail.h"
 #include "kernels/decode_attention/decode_attention.h"
-#include "kernels/decode_attention/launch.h"
+#include "kernels/decode_attention/plan.h"
 
 namespace warpkiln {
 namespace {
@@ -83,6 +83,7 @@ void Validate(const DecodeAttentionArgs& args) {
     CheckWritable(k_cache, {q, v_cache, table, lengths, k, v, q_norm, k_norm, cos_sin, sinks});
     CheckWritable(v_cache, {q, table, lengths, k, v, q_norm, k_norm, cos_sin, sinks});
   }
+  if (!args.kernel.empty()) FindVariant(decode_attention::Variants(), args.kernel);
 }
 
 }  // namespace warpkiln

@@ -73,6 +73,14 @@ def test_a_window_counts_the_new_token_and_a_sink_has_no_value(device):
 
 
 @on_each_device
+def test_a_large_sink_leaves_float16_probabilities_their_bits(device):
+    call = reading_only(make(device, [5], sinks=True, dtype=torch.float16))
+    call["sinks"].fill_(17)
+    call["v_cache"].mul_(4096)
+    check(call)
+
+
+@on_each_device
 @pytest.mark.parametrize(
     "form",
     [

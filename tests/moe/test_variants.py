@@ -47,6 +47,17 @@ def test_each_variant(format, dtype, tokens, hidden, inner, activation):
             check(call, label)
 
 
+@pytest.mark.parametrize("tokens", [3, 90, 1000])
+def test_many_experts_of_which_a_few_are_busy(tokens):
+    call, _ = layer("cuda", tokens=(tokens,), experts=1100, hidden=144, inner=48, topk=4)
+    ids = call["topk_ids"]
+    ids.sub_(ids % 32)
+    ids[:, 0], ids[::2, 1] = 1099, 0
+    for labels in schedules(call).values():
+        for label in labels:
+            check(call, label)
+
+
 @pytest.mark.parametrize("format", ["fp8", "e2m1"])
 @pytest.mark.parametrize(
     "sizes",

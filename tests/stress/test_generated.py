@@ -14,7 +14,7 @@ from warpkiln._check.description import tensors_of
 from warpkiln._check.descriptions import OPS
 from warpkiln._check.draws import Draw
 
-CASES, QUICK_CASES = 10_000, 160
+CASES, QUICK_CASES = 50_000, 160
 # Ops with variants get twice the cases.
 TURNS = [*OPS, *(name for name, op in OPS.items() if op.plans)]
 

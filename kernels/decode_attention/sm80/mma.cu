@@ -20,10 +20,8 @@ class Softmax {
   static constexpr int kMasses = MmaLayout::kMaxRows * kPitch;
 
   // `queries` is this lane's part of the first load of the queries, as an offset in their tile.
-  __device__ Softmax(uint32_t lane, uint32_t tile, uint32_t queries, const Mass (&first)[2])
+  __device__ Softmax(uint32_t lane, uint32_t tile, uint32_t queries)
       : lane_(lane), tile_(tile), queries_(queries) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) masses_[i] = {first[i].top, lane % 4 ? 0 : first[i].total};
     if constexpr (kKeepsQueries) {
 #pragma unroll
       for (int k = 0; k < kSteps; ++k) LoadQueries(k, q_[k]);
@@ -85,6 +83,15 @@ class Softmax {
     }
   }
 
+  // It comes last, since beside a large sink float16 would lose the tokens' probabilities.
+  __device__ void AddSink(int row, Mass sink) {
+    Mass& mass = masses_[row];
+    const float top = fmaxf(mass.top, sink.top), fade = Exp2(mass.top - top);
+    mass = {top, mass.total * fade + (lane_ % 4 ? 0 : sink.total * Exp2(sink.top - top))};
+#pragma unroll
+    for (auto& sums : sums_) sums[2 * row] *= fade, sums[2 * row + 1] *= fade;
+  }
+
   // Writes the first `rows` rows of sums at `offset`, and their masses at kMasses after that.
   __device__ void Store(uint32_t offset, uint32_t rows) const {
 #pragma unroll
@@ -111,7 +118,7 @@ class Softmax {
 
   uint32_t lane_, tile_, queries_;
   uint32_t q_[kKeepsQueries ? kSteps : 1][4];
-  Mass masses_[2];
+  Mass masses_[2] = {{kNoTop, 0}, {kNoTop, 0}};
   float sums_[2 * kSteps][4] = {};
 };
 
@@ -220,8 +227,7 @@ __global__ void __launch_bounds__(32 * MmaLayout::kMaxWarps, 1)
   // The rows past the group's end repeat its last head.
   Softmax<T, kDim> softmax(
       work.lane, SharedAddress(p.layout.heads),
-      Ring<kDim>::Tile::Offset(min(work.lane % 16, work.rows - 1), work.lane / 16),
-      {FirstMass(op, has_sinks, sinks[0]), FirstMass(op, has_sinks, sinks[1])});
+      Ring<kDim>::Tile::Offset(min(work.lane % 16, work.rows - 1), work.lane / 16));
 #pragma unroll 1
   for (uint32_t tile = work.first_tile, stage = 0; tile < span.tiles(); tile += work.tile_step) {
     sm80::AwaitCopies<kStages - 1>();
@@ -237,6 +243,10 @@ __global__ void __launch_bounds__(32 * MmaLayout::kMaxWarps, 1)
     const uint64_t added = ring.Fill(stage, span, ahead, row);
     exist = exist >> 16 | added << 16 * (kStages - 1);
     stage = stage + 1 == kStages ? 0 : stage + 1;
+  }
+  if (has_sinks) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) softmax.AddSink(row, FirstMass(op, true, sinks[row]));
   }
   softmax.Store(ring.Offset(0), work.rows);
   Finish<T, kDim>(p, work, busy);
