@@ -47,6 +47,15 @@ def test_each_variant(format, dtype, tokens, hidden, inner, activation):
             check(call, label)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e8m0fnu], ids=str)
+def test_fp8_scales_of_every_dtype(dtype):
+    call, _ = layer("cuda", hidden=640, inner=256)
+    call |= {name: call[name].to(dtype) for name in ("w_up_scale", "w_down_scale")}
+    for labels in schedules(call).values():
+        for label in labels:
+            check(call, label)
+
+
 @pytest.mark.parametrize("tokens", [3, 90, 1000])
 def test_many_experts_of_which_a_few_are_busy(tokens):
     call, _ = layer("cuda", tokens=(tokens,), experts=1100, hidden=144, inner=48, topk=4)

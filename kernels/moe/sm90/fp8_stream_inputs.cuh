@@ -60,6 +60,17 @@ class InputLoader {
            sm90::Swizzle<Block::kSliceBytes>(offset);
   }
 
+  // The weights' scales are float32, bfloat16 or e8m0.
+  __device__ __forceinline__ uint32_t FetchScale(const char* address) const {
+    const DType dtype = p_.b_scale.dtype;
+    return dtype == DType::kE8M0 ? uint8_t(*address) : FetchFloat(address, dtype);
+  }
+  __device__ __forceinline__ float DecodeScale(uint32_t bits) const {
+    const DType dtype = p_.b_scale.dtype;
+    if (dtype == DType::kFloat32) return __uint_as_float(bits);
+    return dtype == DType::kE8M0 ? DecodeE8M0(bits) : __uint_as_float(bits << 16);
+  }
+
   // A lane takes two rows' scales in each block of K.
   __device__ __forceinline__ FetchedScales FetchScales(const Block::Tile& tile, int k_block) const {
     const int64_t further = k_block + 1 < p_.k_blocks ? p_.b_scale.strides[2] : 0;
@@ -69,8 +80,8 @@ class InputLoader {
       const int row = min(tile.row + 32 * i + sm90::LaneIndex(), p_.rows - 1);
       const uint32_t scale_row = p_.product.epilogue.order[row] >> p_.scale_shift;
       const char* scale = p_.b_scale.At(tile.run.expert, scale_row, k_block);
-      fetched.values[i] = FetchFloat(scale, p_.b_scale.dtype);
-      fetched.values[2 + i] = FetchFloat(scale + further, p_.b_scale.dtype);
+      fetched.values[i] = FetchScale(scale);
+      fetched.values[2 + i] = FetchScale(scale + further);
     }
     return fetched;
   }
@@ -79,7 +90,7 @@ class InputLoader {
 #pragma unroll
     for (int i = 0; i < 2 * kDepth; ++i) {
       block_.ScalesOf(ring_.stage()).b[i / 2][i % 2 * 32 + sm90::LaneIndex()] =
-          DecodeFloat(fetched.values[i], p_.b_scale.dtype);
+          DecodeScale(fetched.values[i]);
     }
   }
 

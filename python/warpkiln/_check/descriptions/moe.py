@@ -50,6 +50,8 @@ def _make(draw: Draw) -> Call:
         w = draw.normal(experts, n, k) * draw.powers_of_two((experts, n, 1), -1, 1) / (k + 1) ** 0.5
         names = (f"w_{name}", f"w_{name}_scale", f"w_{name}_global_scale")
         call |= dict(zip(names, _quantised(draw, w, format, scales), strict=False))
+        if format == "fp8":
+            call[names[1]] = call[names[1]].to(draw.option("scale_dtype", products.FP8_SCALES))
         if draw.flag("bias", 0.4):
             call[f"{name}_bias"] = draw.normal(experts, n, dtype=draw.option("bias_dtype", FLOATS))
     call["swiglu_alpha"] = draw.option("swiglu_alpha", [1.702, 1.0])
@@ -89,6 +91,7 @@ DESCRIPTION = Description(
         {**_LAYER, "k": 128, "m": 2, "activation": "gelu_tanh", "expert_map": True},
         {**_LAYER, "k": 336, "activation": "relu2", "dtype": torch.float16},
         {**_LAYER, "k": 256, "scales": "row"},
+        {**_LAYER, "scale_dtype": torch.float8_e8m0fnu},
         {**_LAYER, "k": 256, "m": 300, "scales": "expert"},
         {**_LAYER, "format": "nvfp4", "global_scale_dims": 2, "bias": True},
         {**_LAYER, "format": "nvfp4", "global_scale_dims": 1, "m": 300, "dtype": torch.float16},
