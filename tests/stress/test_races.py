@@ -96,7 +96,7 @@ def in_one_buffer(call):
     """The float32 `(tokens, CHANNELS)` that holds a copy of every tensor, and the call on those."""
     tensors, starts, end = tensors_of(call), {}, DELAY * CHANNELS * 4
     if call.get("constant_weights"):
-        del tensors["b"]
+        tensors = {n: t for n, t in tensors.items() if n != "b" and not n.startswith("w_")}
     for storage in (tensor.untyped_storage() for tensor in tensors.values()):
         if storage.data_ptr() not in starts:
             starts[storage.data_ptr()], end = end, end + -(-storage.nbytes() // 256) * 256
