@@ -1,40 +1,58 @@
 """Draws the README's plot from the times in docs/benchmarks. It needs matplotlib."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs/benchmarks"
 
 
-def rates() -> dict[str, dict[str, float]]:
-    """Each case's tokens a second: the peer's, then ours."""
-    cases = {}
+class Panel(NamedTuple):
+    title: str
+    peer: str
+    ms: dict[int, list[float]]  # A step at each batch: the peer's time, then ours.
+
+
+def panels() -> Iterator[Panel]:
     for model, ms in json.loads((FOLDER / "vllm-h100.json").read_text())["median_ms"].items():
-        for batch in (1, 16, 64):
-            theirs, ours = (1e3 * batch / each for each in ms[f"{batch}x128"])
-            cases[f"vLLM, {model}\nbatch {batch}"] = {"stock": theirs, "warpkiln": ours}
+        yield Panel(f"vLLM, {model}", "stock", {batch: ms[f"{batch}x128"] for batch in (1, 16, 64)})
     for result in json.loads((FOLDER / "model-h100.json").read_text())["results"]:
         if compiled := result["us"].get("transformers compiled"):
-            title = f"transformers, {result['group'].split(',')[0]}\nbatch {result['label'][:-2]}"
-            ours = 1e6 / result["us"]["warpkiln"]
-            cases[title] = {"compiled bf16": 1e6 / compiled, "warpkiln": ours}
-    return cases
+            times = {int(result["label"][:-2]): [compiled / 1e3, result["us"]["warpkiln"] / 1e3]}
+            yield Panel(f"transformers, {result['group'].split(',')[0]}", "compiled bf16", times)
+
+
+def draw(axes: Axes, panel: Panel) -> None:
+    """Heights are relative to the peer's, since the rates of batches differ so much."""
+    for place, (batch, (theirs, ours)) in enumerate(panel.ms.items()):
+        bars = axes.bar(
+            [place - 0.2, place + 0.2],
+            [1, theirs / ours],
+            width=0.4,
+            color=["tab:gray", "tab:blue"],
+            label=None if place else [panel.peer, "warpkiln"],
+        )
+        axes.bar_label(bars, [f"{1e3 * batch / ms:,.0f}" for ms in (theirs, ours)], fontsize=9)
+    ticks = [f"batch {batch}\n{theirs / ours:.2f}x" for batch, (theirs, ours) in panel.ms.items()]
+    axes.set_xticks(range(len(ticks)), ticks)
+    axes.set_title(panel.title, fontsize=11)
+    axes.set_yticks([])
+    axes.margins(y=0.3)
+    axes.legend(loc="upper center", ncols=2, frameon=False, fontsize=9)
+    axes.spines[["left", "right", "top"]].set_visible(False)
 
 
 def main() -> None:
-    cases = rates()
-    figure = Figure(figsize=(2.8 * len(cases), 3.2), layout="constrained")
+    drawn = list(panels())
+    widths = [len(panel.ms) + 4 for panel in drawn]
+    figure = Figure(figsize=(0.5 * sum(widths), 3.4), layout="constrained")
     figure.suptitle("Tokens a second on an H100")
-    for axes, (title, pair) in zip(figure.subplots(1, len(cases)), cases.items(), strict=True):
-        theirs, ours = pair.values()
-        bars = axes.bar(list(pair), [theirs, ours], color=["tab:gray", "tab:blue"])
-        axes.bar_label(bars, fmt="{:,.0f}")
-        axes.set_title(f"{title}: {ours / theirs:.2f}x", fontsize=11)
-        axes.set_yticks([])
-        axes.margins(x=0.2, y=0.15)
-        axes.spines[["left", "right", "top"]].set_visible(False)
+    for axes, panel in zip(figure.subplots(1, len(drawn), width_ratios=widths), drawn, strict=True):
+        draw(axes, panel)
     figure.savefig(FOLDER / "tokens-h100.png", dpi=90)
 
 
