@@ -12,6 +12,7 @@
 #include "kernels/fp8_gemm/sm90/stream_shape.h"
 #include "kernels/matmul/sm90/ring.cuh"
 #include "kernels/matmul/sm90/row_maps.cuh"
+#include "kernels/matmul/sm90/scaled_stage.cuh"
 #include "kernels/matmul/sm90/split_k.cuh"
 #include "kernels/matmul/sm90/transposed_store.cuh"
 #include "kernels/matmul/sm90/weight_prefetch.cuh"
@@ -252,18 +253,7 @@ class StreamBlock {
       }
       for (int i : {0, 1}) b_scale[d][i] = BScales(control, d)[scale_index[i]];
     }
-#pragma unroll
-    for (int d = 0; d < kDepth; ++d) sm90::AwaitProduct(product[d]);
-    ring.empty().arrive();
-#pragma unroll
-    for (int d = 0; d < kDepth; ++d) {
-      if (d > 0 && d >= depth) break;
-#pragma unroll
-      for (int i = 0; i < kTokens / 2; ++i) {
-        const float2 pair = a_scale[d][i / 4];
-        sum[i] = fmaf((i % 2 ? pair.y : pair.x) * b_scale[d][i / 2 % 2], product[d][i], sum[i]);
-      }
-    }
+    AddScaledStage(ring, depth, product, a_scale, b_scale, sum);
   }
 
   const StreamParams& p_;

@@ -5,6 +5,7 @@
 #include "kernels/common/log.h"
 #include "kernels/device/sm90/wgmma.cuh"
 #include "kernels/matmul/sm90/row_maps.cuh"
+#include "kernels/matmul/sm90/scaled_stage.cuh"
 #include "kernels/moe/sm90/fp8_stream_inputs.cuh"
 #include "kernels/quantize/fp8_launch.h"
 #include "kernels/runtime/launch.h"
@@ -67,18 +68,7 @@ __device__ __forceinline__ void Accumulate(const Fp8StreamBlock<kColumns>& block
     }
     for (int i : {0, 1}) b_scale[d][i] = scales.b[d][own_row + 8 * i];
   }
-#pragma unroll
-  for (int d = 0; d < kDepth; ++d) sm90::AwaitProduct(product[d]);
-  ring.empty().arrive();
-#pragma unroll
-  for (int d = 0; d < kDepth; ++d) {
-    if (d > 0 && d >= depth) break;
-#pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) {
-      const float2 pair = a_scale[d][i / 4];
-      sum[i] = fmaf((i % 2 ? pair.y : pair.x) * b_scale[d][i / 2 % 2], product[d][i], sum[i]);
-    }
-  }
+  matmul::AddScaledStage(ring, depth, product, a_scale, b_scale, sum);
 }
 
 // Each consumer warp. Rows past the weights and columns past the run are never stored.
