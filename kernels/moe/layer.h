@@ -56,6 +56,11 @@ struct Layer {
     return {
         arena.Take(rows * pitch * SizeOf(dtype)), dtype, {rows, cols}, {pitch, 1}, args.x.device};
   }
+
+  TensorView TakeContiguous(Arena& arena, const Dims& shape, DType dtype) const {
+    void* data = arena.Take(shape.Product(shape.rank()) * SizeOf(dtype));
+    return TensorView::Contiguous(data, dtype, shape, args.x.device);
+  }
 };
 
 // A row of the table that kernels/runtime/variants.h reads.

@@ -156,12 +156,9 @@ void RunFp8Stream(const Layer& layer, Arena& arena, std::optional<Stream> stream
       if (stream) LaunchProduct(layer, product, nullptr, *stream);
       return;
     }
-    const auto take = [&](const Dims& shape, DType dtype) {
-      void* data = arena.Take(shape.Product(shape.rank()) * SizeOf(dtype));
-      return TensorView::Contiguous(data, dtype, shape, from.device);
-    };
-    const TensorView codes = take(from.shape, DType::kE4M3);
-    const TensorView scale = take(Fp8ScaleShape(from.shape, Fp8Block::k1x128), DType::kFloat32);
+    const TensorView codes = layer.TakeContiguous(arena, from.shape, DType::kE4M3);
+    const TensorView scale =
+        layer.TakeContiguous(arena, Fp8ScaleShape(from.shape, Fp8Block::k1x128), DType::kFloat32);
     if (!stream) return;
     // The up product's ids and weights are safe to read only once its quantiser has waited.
     LaunchQuantizeFp8({from, codes, scale}, *stream, !product.is_up);

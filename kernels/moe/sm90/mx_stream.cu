@@ -178,22 +178,21 @@ static void LaunchProduct(const Layer& layer, const StreamedProduct& product, St
   using Steps = MxSteps<kFormat>;
   const auto& [args, problem, schedule, device] = layer;
   const bool is_up = product.is_up;
-  const auto layout_of = [&](bool up) {
-    return StreamLayout(layer.problem, layer.schedule, up,
-                        GroupPairsOf(layer.problem, layer.schedule, up, layer.device));
-  };
+  const int up_pairs = GroupPairsOf(problem, schedule, true, device);
+  const int down_pairs = GroupPairsOf(problem, schedule, false, device);
+  const StreamLayout up(problem, schedule, true, up_pairs);
+  const StreamLayout down(problem, schedule, false, down_pairs);
   // Two blocks of one product on an SM would leave another SM idle, so a block takes over half of
   // shared memory. The down product may take the rest, since it starts while every SM is so taken.
-  const int half = device.SharedBudget(2), up_bytes = std::max(layout_of(true).bytes, half + 1);
-  const int down_bytes = layout_of(false).bytes;
-  const bool shares_sm = up_bytes + down_bytes + 2 * kStaticBytes <= 2 * half;
-  const int bytes = is_up ? up_bytes : std::max(down_bytes, shares_sm ? 0 : half + 1);
+  const int half = device.SharedBudget(2), up_bytes = std::max(up.bytes, half + 1);
+  const bool shares_sm = up_bytes + down.bytes + 2 * kStaticBytes <= 2 * half;
+  const int bytes = is_up ? up_bytes : std::max(down.bytes, shares_sm ? 0 : half + 1);
   const StreamWeights weights = WeightsOf(layer, product);
   const StreamParams p{.has_one_input = is_up && problem.tokens == 1,
                        .loads_early = !is_up && !shares_sm,
-                       .group_pairs = GroupPairsOf(problem, schedule, is_up, device),
+                       .group_pairs = is_up ? up_pairs : down_pairs,
                        .blocks = Divisor(device.sm_count),
-                       .layout = layout_of(is_up),
+                       .layout = is_up ? up : down,
                        .weights = weights,
                        .runs = Divisor(weights.steps * Steps::kStepValues / 16),
                        .global_scales = matmul::GlobalScales::Of(is_up ? args.w_up_global_scale

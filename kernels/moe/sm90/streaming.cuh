@@ -130,7 +130,7 @@ void RunStreaming(const Layer& layer, Arena& arena, std::optional<Stream> stream
                         .is_known_early = true};
   TensorView x = layer.args.x;
   if (!HasVectorRuns(x)) {
-    x = TensorView::Contiguous(arena.Take(x.numel() * SizeOf(x.dtype)), x.dtype, x.shape, x.device);
+    x = layer.TakeContiguous(arena, x.shape, x.dtype);
     if (stream) LaunchCopy(layer.args.x, x, *stream);
   }
   run(StreamedProduct(layer, true, x, inner, sorting), x);
