@@ -26,6 +26,21 @@ __device__ __forceinline__ void CopyHalvesAsync(uint32_t to, const char* from, b
       : "memory");
 }
 
+// Starts to copy a chunk if it exists, and otherwise to write zeros. L2 is asked to fetch the
+// kFetchBytes around it, if that is not 0.
+template <int kFetchBytes = 0>
+__device__ __forceinline__ void CopyChunkOrZerosAsync(uint32_t to, const void* from, bool exists) {
+  const int bytes = exists ? kChunkBytes : 0;
+  if constexpr (kFetchBytes == 0) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::%3B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes), "n"(kFetchBytes)
+                 : "memory");
+  }
+}
+
 // Makes a group of the copies that this thread has started since the last one. It may be empty.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

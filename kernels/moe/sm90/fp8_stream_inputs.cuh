@@ -143,10 +143,7 @@ class InputLoader {
     for (int done = 0; done < run.count; done += 2) {
       const int member = done + lane / kPairLanes;
       const char* from = codes + uint64_t{pitch} * uint32_t(__shfl_sync(~0u, row, member));
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                       cute::cast_smem_ptr_to_uint(CodesOf(member))),
-                   "l"(from), "r"(is_inside ? 16 : 0)
-                   : "memory");
+      sm80::CopyChunkOrZerosAsync(cute::cast_smem_ptr_to_uint(CodesOf(member)), from, is_inside);
     }
     sm80::CommitCopies();
     for (int d = 0; d < kDepth; ++d) block_.ScalesOf(ring_.stage()).a[d][lane] = a_scales[d];

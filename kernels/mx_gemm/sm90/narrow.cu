@@ -11,6 +11,7 @@
 #include "kernels/device/grid.cuh"
 #include "kernels/device/latency.cuh"
 #include "kernels/device/sm80/mma.cuh"
+#include "kernels/device/sm80/shared.cuh"
 #include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/mx_gemm/sm90/decode.cuh"
 #include "kernels/mx_gemm/sm90/narrow_shape.h"
@@ -43,10 +44,7 @@ __device__ __forceinline__ void PrefetchScales(const Matrix& scales, int first_r
 
 // Starts copying 16 bytes, or zeros if `real` is false.
 __device__ __forceinline__ void CopyAsync(void* shared, const void* global, bool real = true) {
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(
-                   cute::cast_smem_ptr_to_uint(shared)),
-               "l"(global), "r"(real ? 16 : 0)
-               : "memory");
+  sm80::CopyChunkOrZerosAsync<256>(cute::cast_smem_ptr_to_uint(shared), global, real);
 }
 
 // Where the 16-byte `piece` of a token's span is kept, so that no access has a bank conflict.

@@ -27,7 +27,7 @@ class Helpers {
     for (int i = 1 - stages; i < chunks; ++i) {
       if (const int next = i + stages - 1; next < chunks) {
         if (warp == 3) PrefetchStep(next + 2);
-        ForEachPacket(next, loading, CopyOrZero);
+        ForEachPacket(next, loading, sm80::CopyChunkOrZerosAsync<128>);
         loading.Advance();
       }
       sm80::CommitCopies();
@@ -49,12 +49,6 @@ class Helpers {
   }
 
  private:
-  static __device__ void CopyOrZero(uint32_t to, const char* from, bool exists) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(exists ? 16 : 0)
-                 : "memory");
-  }
-
   // States and weights may leave the range of float16, and an mma's operands share one type.
   static __device__ void ToBFloat16(uint32_t at, const char*, bool) {
     Fragment words;
