@@ -8,6 +8,14 @@
 
 namespace warpkiln::moe {
 
+// Sixteen neighbours of an input row, and where the row's columns lie in shared memory.
+struct InputRun {
+  Vector<Packet, 2> values;
+  bool is_float16, exists;
+  int k, member;
+  char* group;
+};
+
 template <MxFormat kFormat>
 class MxSteps {
  public:

@@ -157,12 +157,4 @@ class SlabRing {
   int bytes_, scale_bytes_;  // From there to the ends of their rows.
 };
 
-// Sixteen neighbours of an input row, and where the row's columns lie in shared memory.
-struct InputRun {
-  Vector<Packet, 2> values;
-  bool is_float16, exists;
-  int k, member;
-  char* group;
-};
-
 }  // namespace warpkiln::moe
