@@ -8,6 +8,8 @@ from warpkiln._check import back_ends, bounds, mamba_bounds, mamba_draws, scan_b
 from warpkiln._check.description import Call, Description, Verifier, by_position
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape, unexpanded
 
+_MOST_DSTATE = 512
+
 
 def _sizes(draw: Draw, per_channel: bool) -> Shape:
     """Heads, dim, dstate and groups."""
@@ -16,7 +18,8 @@ def _sizes(draw: Draw, per_channel: bool) -> Shape:
     heads = 1 if per_channel else groups * draw.size("heads", 3, least=1)
     dim = draw.size("dim", 600 if per_channel else 160, 1 if odd else draw.choice([8, 16]))
     common = [16, 16, 8, 64] if per_channel else [128, 128, 16, 64, 256, 72, 200]
-    return heads, dim, draw.size("dstate", 500) if odd else draw.option("columns", common), groups
+    dstate = min(draw.size("dstate", 500), _MOST_DSTATE) if odd else draw.option("columns", common)
+    return heads, dim, dstate, groups
 
 
 def _paging(draw: Draw, batch: int) -> tuple[int, Call]:
