@@ -77,8 +77,8 @@ class StateFragment {
     if (!second_pass || first_ >= tile_.rows) return;
 #pragma unroll 1
     for (uint32_t earlier = 0; earlier < piece_.index; ++earlier) {
-      AddAs<float>(InWorkspace(earlier),
-                   earlier ? piece_.DecayOf(earlier, tile_.first_row + first_) : 0.f);
+      AddAs<float, kWorkspacePairs>(
+          InWorkspace(earlier), earlier ? piece_.DecayOf(earlier, tile_.first_row + first_) : 0.f);
     }
   }
 
@@ -90,7 +90,7 @@ class StateFragment {
 
   __device__ void EndPiece(float decay) {
     if (piece_.feeds_second_pass) {
-      StoreAs<float>(InWorkspace(piece_.index));
+      StoreAs<float, kWorkspacePairs>(InWorkspace(piece_.index));
       if (threadIdx.x % 32 == 0 && first_ < tile_.rows) {
         piece_.DecayOf(piece_.index, tile_.first_row + first_) = decay;
       }
@@ -111,6 +111,9 @@ class StateFragment {
   float values[kDstate / 8][4] = {};  // For each 8 columns, as in sm80/mma.cuh.
 
  private:
+  // From one of a thread's pairs to its next.
+  static constexpr int kSlotPairs = 4, kWorkspacePairs = 32;
+
   // Where this thread's first row starts, and the bytes from a row to the next.
   struct Stored {
     char* data;
@@ -121,14 +124,15 @@ class StateFragment {
     return {op_.state.At(slot, tile_.head, tile_.first_channel + first_ + threadIdx.x % 32 / 4),
             op_.state.strides[2]};
   }
+  // There, eight rows lie in the order of a warp's registers, so that its accesses coalesce.
   __device__ Stored InWorkspace(uint32_t piece) const {
-    return {reinterpret_cast<char*>(
-                piece_.StateOf(piece, tile_.first_row + first_ + threadIdx.x % 32 / 4)),
+    return {reinterpret_cast<char*>(piece_.StateOf(piece, tile_.first_row + first_) +
+                                    threadIdx.x % 32 / 4 * 8),
             int64_t(op_.dstate * sizeof(float))};
   }
 
   // Calls body(two stored values, the first of this thread's two, whether they exist).
-  template <class T, class Body>
+  template <class T, int kStep, class Body>
   __device__ void ForEachPair(Stored rows, Body body) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -136,33 +140,33 @@ class StateFragment {
           reinterpret_cast<Vector<T, 2>*>(rows.data + 8 * half * rows.stride) + threadIdx.x % 4;
 #pragma unroll
       for (int n = 0; n < kDstate / 8; ++n) {
-        body(pairs + 4 * n, &values[n][2 * half],
+        body(pairs + kStep * n, &values[n][2 * half],
              first_ + 8 * half < tile_.rows && 8 * n < op_.dstate);
       }
     }
   }
 
   // state = state * decay + the stored rows.
-  template <class T>
+  template <class T, int kStep>
   __device__ void AddAs(Stored rows, float decay) {
-    ForEachPair<T>(rows, [&](const Vector<T, 2>* stored, float* own, bool exists) {
+    ForEachPair<T, kStep>(rows, [&](const Vector<T, 2>* stored, float* own, bool exists) {
       const Vector<T, 2> pair = exists ? *stored : Vector<T, 2>{};
       own[0] = fmaf(own[0], decay, float(pair.values[0]));
       own[1] = fmaf(own[1], decay, float(pair.values[1]));
     });
   }
   __device__ void Add(Stored rows, float decay) {
-    WithFloatType(op_.state.dtype, [&]<class T>(T) { AddAs<T>(rows, decay); });
+    WithFloatType(op_.state.dtype, [&]<class T>(T) { AddAs<T, kSlotPairs>(rows, decay); });
   }
 
-  template <class T>
+  template <class T, int kStep>
   __device__ void StoreAs(Stored rows) {
-    ForEachPair<T>(rows, [&](Vector<T, 2>* stored, const float* own, bool exists) {
+    ForEachPair<T, kStep>(rows, [&](Vector<T, 2>* stored, const float* own, bool exists) {
       if (exists) *stored = {{T(own[0]), T(own[1])}};
     });
   }
   __device__ void Store(Stored rows) {
-    WithFloatType(op_.state.dtype, [&]<class T>(T) { StoreAs<T>(rows); });
+    WithFloatType(op_.state.dtype, [&]<class T>(T) { StoreAs<T, kSlotPairs>(rows); });
   }
 
   const Operands& op_;

@@ -40,10 +40,11 @@ __global__ void __launch_bounds__(kThreads, 1) Chunked(const __grid_constant__ P
   }
   sm90::PublishBarriers(false);
   TouchParameters(op);
-  AwaitPreviousKernel();
+  // The first pass has awaited the inputs, so in the second only the state has to wait.
+  if (!params.pass.second) AwaitPreviousKernel();
   Piece piece(op, tile, params.pass, kTokens);
   if (cluster > 1) piece.Share(blockIdx.x & (cluster - 1), cluster, kTokens);
-  if (piece.is_idle) return;
+  if (piece.is_idle) return AwaitPreviousKernel();
 
   // No CTA of a cluster may store the state until all have loaded it.
   const int warp = sm90::WarpIndex();
@@ -61,6 +62,7 @@ __global__ void __launch_bounds__(kThreads, 1) Chunked(const __grid_constant__ P
   } else {
     cutlass::arch::warpgroup_reg_alloc<256>();
     StateWarps<kDstate> warps(op, tile, piece);
+    AwaitPreviousKernel();
     warps.Load(params.pass.second);
     if (cluster > 1) cute::cluster_arrive(), cute::cluster_wait();
     warps.Run();
