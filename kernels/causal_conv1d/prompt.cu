@@ -12,7 +12,7 @@ namespace warpkiln::causal_conv1d {
 namespace {
 
 // A thread takes four channels and a run of tokens, and a block 128 channels and four runs.
-constexpr int kThreads = 128, kQuad = 4, kRun = 16, kBlockTokens = kRun * kThreads / 32;
+constexpr int kThreads = 128, kQuad = 4, kRun = 12, kBlockTokens = kRun * kThreads / 32;
 
 struct Params {
   Divisor channel_tiles, token_tiles;
@@ -32,7 +32,7 @@ __device__ __forceinline__ Tile Locate(const Params& params) {
 
 // For contiguous channels, one dtype, and a width of at most kWindow.
 template <class T>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 5 : 3)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 6 : 3)
     ChannelsLast(const __grid_constant__ Params params) {
   __shared__ Vector<float, kQuad> table[kWindow + 1][kThreads / kQuad];  // The taps, then the bias.
   const Operands& op = params.op;

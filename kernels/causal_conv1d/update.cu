@@ -23,6 +23,15 @@ struct Channel {
     sequence = place.quotient, channel = place.remainder;
   }
 
+  // prompt.cu's kernel has awaited whatever came before it, and writes only `out`. So after a
+  // prompt, all that has to wait is the stores to `out`.
+  __device__ void AwaitInputs() const {
+    if (kPlain || !op.follows_prompt) AwaitPreviousKernel();
+  }
+  __device__ void AwaitPrompt() const {
+    if (!kPlain && op.follows_prompt) AwaitPreviousKernel();
+  }
+
   // Reads what the tables say of the sequence. All lanes call it. Tokens that cu_seqlens leaves in
   // no sequence get their zeros here.
   __device__ void Claim() {
@@ -62,15 +71,17 @@ struct Channel {
   }
 
   __device__ void Write(uint32_t t, float sum) const {
-    StoreFloat(op.out.At(sequence, channel, tokens.first + t), op.out.dtype, 0,
-               op.silu ? Silu(sum) : sum);
+    Store(tokens.first + t, op.silu ? Silu(sum) : sum);
   }
 
   __device__ void Zero(uint32_t first, uint32_t end) const {
 #pragma unroll 1
-    for (uint32_t t = first; t < end; ++t) {
-      StoreFloat(op.out.At(sequence, channel, t), op.out.dtype, 0, 0.f);
-    }
+    for (uint32_t t = first; t < end; ++t) Store(t, 0);
+  }
+
+  __device__ void Store(uint32_t token, float value) const {
+    AwaitPrompt();
+    StoreFloat(op.out.At(sequence, channel, token), op.out.dtype, 0, value);
   }
 
   // Whether the row is padding, in which case it has its zeros now.
@@ -90,18 +101,18 @@ struct Channel {
 
 // The last four inputs slide through registers, the newest last.
 template <bool kPlain>
-__global__ void __launch_bounds__(kThreads) Window(const __grid_constant__ Operands op) {
-  Channel<kPlain> self(op);
+__device__ __forceinline__ void Slide(const Operands& op, Channel<kPlain>& self) {
+  constexpr uint32_t kAhead = kPlain ? 1 : kWindow;  // Inputs that are fetched before their turn.
   const uint32_t channel = self.channel, first_tap = kWindow - op.width;
-  AwaitPreviousKernel();
   const FetchedIndex fetched_slot = self.exists ? self.FetchSlot() : FetchedIndex{};
   self.Claim();
   if (!self.exists || (!kPlain && self.tokens.count == 0)) return;
 
   const uint32_t bias = self.FetchBias(), count = self.Unwritten(kWindow);
-  uint32_t next = self.FetchInput(0), taps[kWindow] = {}, kept[kWindow] = {}, tail[kWindow] = {};
+  uint32_t next[kAhead] = {}, taps[kWindow] = {}, kept[kWindow] = {}, tail[kWindow] = {};
 #pragma unroll
   for (uint32_t i = 0; i < kWindow; ++i) {
+    if (i < kAhead && (kPlain || i < count)) next[i] = self.FetchInput(i);
     if (i >= first_tap) taps[i] = FetchFloat(op.weight.At(channel, i - first_tap), op.weight.dtype);
     if (count < self.tokens.count) tail[i] = self.FetchInput(self.tokens.count - kWindow + i);
   }
@@ -128,8 +139,10 @@ __global__ void __launch_bounds__(kThreads) Window(const __grid_constant__ Opera
   }
 #pragma unroll 1
   for (uint32_t t = 0; t < count; ++t) {
-    const float input = DecodeFloat(next, op.x.dtype);
-    if (t + 1 < count) next = self.FetchInput(t + 1);
+    const float input = DecodeFloat(next[0], op.x.dtype);
+#pragma unroll
+    for (uint32_t i = 1; i < kAhead; ++i) next[i - 1] = next[i];
+    if (t + kAhead < count) next[kAhead - 1] = self.FetchInput(t + kAhead);
     float sum = DecodeFloat(bias, op.bias.dtype);
 #pragma unroll
     for (uint32_t i = 0; i < kWindow; ++i) {
@@ -145,6 +158,14 @@ __global__ void __launch_bounds__(kThreads) Window(const __grid_constant__ Opera
     store(op.length + i - kWindow,
           count < self.tokens.count ? DecodeFloat(tail[i], op.x.dtype) : window[i]);
   }
+}
+
+template <bool kPlain>
+__global__ void __launch_bounds__(kThreads) Window(const __grid_constant__ Operands op) {
+  Channel<kPlain> self(op);
+  self.AwaitInputs();
+  Slide(op, self);
+  self.AwaitPrompt();  // Or this kernel could end before the prompt's.
 }
 
 // Any width and length, and rings. All outputs are computed before the state changes.
