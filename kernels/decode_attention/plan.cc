@@ -46,6 +46,13 @@ Schedule BestMma(const Problem& problem, const DeviceFacts& device, bool cluster
   const auto bytes = [&](const Schedule& schedule) {
     return MmaLayout(problem.dim, problem.group, schedule).bytes;
   };
+  // Four-warp blocks would fill about half the GPU's slots here. Behind another kernel they then
+  // get packed onto some of the SMs, which take up to 15% longer over a long context.
+  const Schedule pairs{.splits = 2, .warps = 8, .clustered = true};
+  if (clusters && 4 * units > UsableSms(4, device) && Tiles(problem) > pairs.warps &&
+      2 * units <= device.sm_count * device.BlocksThatFit(bytes(pairs))) {
+    return pairs;
+  }
   // Four warps, or eight where four would have too few bytes in flight to keep DRAM busy.
   const bool is_sparse = units * most * MmaLayout::PaddedDim(problem.dim) <= 32 * device.sm_count;
   Schedule best{.splits = most, .warps = is_sparse ? 8 : 4, .clustered = clusters};

@@ -171,7 +171,12 @@ def test_one_graph_serves_any_lengths():
 
 @pytest.mark.parametrize(
     ("batch", "window", "hopper", "ampere"),
-    [(1, None, "4w8c", "4w8s"), (1, 128, "4w2c", "4w2s"), (16, None, "4w2c", "4w1s")],
+    [
+        (1, None, "4w8c", "4w8s"),
+        (1, 128, "4w2c", "4w2s"),
+        (4, None, "8w2c", "4w2s"),
+        (16, None, "4w2c", "4w1s"),
+    ],
 )
 @pytest.mark.skipif("sm_90" not in _C.ARCHS, reason="needs a build for Hopper")
 def test_hopper_needs_one_launch(batch, window, hopper, ampere):

@@ -103,10 +103,8 @@ class Ring {
     const char* const entry =
         op_.block_table.At(work_.sequence, op_.page_size.Divide(position).quotient);
     const bool exists = byte == 0 || op_.block_table.dtype == DType::kInt64;
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(
-                     SharedAddress(PageOffset(stage) + byte)),
-                 "l"(entry + (exists ? byte : 0)), "r"(exists ? 4 : 0)
-                 : "memory");
+    sm80::CopyPartOfWordAsync(SharedAddress(PageOffset(stage) + byte), entry + (exists ? byte : 0),
+                              exists ? 4 : 0);
   }
 
   static __device__ char* RowOfLane(char* row, uint32_t lane) {

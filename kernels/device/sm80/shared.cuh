@@ -41,6 +41,12 @@ __device__ __forceinline__ void CopyChunkOrZerosAsync(uint32_t to, const void* f
   }
 }
 
+// Starts to copy the first `bytes` of a word, and to write zeros in place of the rest.
+__device__ __forceinline__ void CopyPartOfWordAsync(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
 // Makes a group of the copies that this thread has started since the last one. It may be empty.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
