@@ -35,12 +35,20 @@ __device__ __forceinline__ void Activate(Activation activation, float (&values)[
   });
 }
 
+// Calls body(function) if the activation is gated.
+template <class Body>
+__device__ __forceinline__ void WithGate(const Epilogue& epilogue, Body body) {
+  Gates::With(epilogue.activation, [&]<class Function>(Function function) {
+    if constexpr (std::is_base_of_v<GateConstants, Function>) function = {epilogue.gate};
+    body(function);
+  });
+}
+
 // The activation is gated, and `sums` has kRun gates, then their ups, and so on.
 template <int kRun, int N>
 __device__ __forceinline__ void Gate(const Epilogue& epilogue, const float (&sums)[2 * N],
                                      float (&values)[N]) {
-  Gates::With(epilogue.activation, [&]<class Function>(Function function) {
-    if constexpr (std::is_base_of_v<GateConstants, Function>) function = {epilogue.gate};
+  WithGate(epilogue, [&](auto function) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int gate = i / kRun * 2 * kRun + i % kRun;

@@ -26,8 +26,8 @@ inline bool TakesTransposedVectors(const Operands& op) {
     return stack.first.dtype == out.first.dtype && stack.first.RowsAlignedTo(8) &&
            stack.layer_stride % 4 == 0;
   };
-  return SizeOf(out.first.dtype) == 2 && op.n % 4 == 0 && !IsGated(op.epilogue.activation) &&
-         suits(out) && (!acc.first.data || suits(acc));
+  return SizeOf(out.first.dtype) == 2 && op.n % 4 == 0 && suits(out) &&
+         (!acc.first.data || (suits(acc) && !IsGated(op.epilogue.activation)));
 }
 
 // One for each tile. It fetches the bias as the tile starts, and adds it last, since the tensor
@@ -49,6 +49,7 @@ class TransposedStore {
   template <int kChunk, int N>
   __device__ __forceinline__ void Take(const float (&sum)[N], int layer, bool vectors) const {
     if (__builtin_expect(!vectors, false)) return WriteElements<std::min(kChunk, 8)>(sum, layer);
+    if (IsGated(epilogue_.activation)) return WriteGated(sum, layer);
     epilogue_.out.first.dtype == DType::kBFloat16 ? WriteVectors<__nv_bfloat16, kChunk>(sum, layer)
                                                   : WriteVectors<__half, kChunk>(sum, layer);
   }
@@ -116,6 +117,28 @@ class TransposedStore {
         if (2 * (first + i) < rows) *reinterpret_cast<uint2*>(to) = four;
       }
     }
+  }
+
+  // A quad stores a row's eight results.
+  template <int N>
+  __device__ __forceinline__ void WriteGated(const float (&sum)[N], int layer) const {
+    const Matrix& out = epilogue_.out.first;
+    const int lane = LateLaneIndex(), row = patch_.row + lane / 4;
+    const int rows = patch_.col < patch_.end_col ? patch_.end_row - row : 0;
+    const float biases[] = {Bias(0), Bias(2)};
+    uint16_t* to = static_cast<uint16_t*>(out.data) + layer * epilogue_.out.layer_stride +
+                   row * out.row_stride + patch_.col / 2 + lane % 4 * 2;
+    WithGate(epilogue_, [&](auto gate) {
+#pragma unroll
+      for (int i = 0; i < N; i += 4, Step(to, 8 * out.row_stride)) {
+        const float first = gate(sum[i] + biases[0], sum[i + 2] + biases[1]);
+        const float second = gate(sum[i + 1] + biases[0], sum[i + 3] + biases[1]);
+        const uint32_t pair =
+            Transpose8x8(out.dtype == DType::kBFloat16 ? PackPair<__nv_bfloat16>(first, second)
+                                                       : PackPair<__half>(first, second));
+        if (2 * i < rows) *reinterpret_cast<uint32_t*>(to) = pair;
+      }
+    });
   }
 
   // For any output, acc and activation. The loop keeps the code small.

@@ -29,6 +29,7 @@ struct Params {
   SplitParts spans;
   TileOrder order;
   int end_row, n, k;
+  int short_tokens;  // A group's tile of at most so many is loaded through a_maps.last.
   bool store_vectors;
   sm90::CacheHint weights_hint;
   MatrixStack b_scale;
@@ -56,7 +57,9 @@ class Block {
   __device__ void Load() const {
     Ring ring = Stages();
     ForEachTile([&](RowTile tile, int first_col) {
-      const int tokens = RowsInside(tile.row, layout_.token_rows, p_.end_row);
+      const int tokens = kShortTokens && tile.end_row - tile.row <= p_.short_tokens
+                             ? kShortTokens
+                             : RowsInside(tile.row, layout_.token_rows, p_.end_row);
       const int rows = RowsInside(first_col, layout_.weight_rows, p_.n);
       const CUtensorMap& a_map = p_.a_maps.For(tokens, layout_.token_rows);
       const CUtensorMap& b_map = p_.b_maps.For(rows, layout_.weight_rows);
@@ -102,8 +105,13 @@ class Block {
       constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4, kEarly = kShape.streams();
       float2 factors = kIsNvfp4 && kEarly ? global_scales() : float2{};
 
-      layout_.planes == 1 ? Multiply<1>(team, warp, scales, ring, sum)
-                          : Multiply<2>(team, warp, scales, ring, sum);
+      if (layout_.planes > 1) {
+        Multiply<2>(team, warp, scales, ring, sum);
+      } else if (tile.end_row - tile.row > kShortTokens || !kShortTokens) {
+        Multiply<1>(team, warp, scales, ring, sum);
+      } else if constexpr (kShortTokens > 0) {
+        Multiply<1>(team, warp, scales, ring, reinterpret_cast<float (&)[kShortTokens / 2]>(sum));
+      }
 
       if constexpr (kIsNvfp4) {
         if (!kEarly) factors = global_scales();
@@ -120,7 +128,7 @@ class Block {
   }
 
  private:
-  static constexpr int kTokens = kShape.tokens;
+  static constexpr int kTokens = kShape.tokens, kShortTokens = kShape.short_tokens();
   static constexpr int kDepth = kShape.depth(kFormat), kSpan = kShape.span(kFormat);
   static constexpr int kRowBytes = kDepth / ValuesPerByte(kFormat);
   static constexpr int kChunkBytes = kTokens * kChunk * 2, kPlaneBytes = kTokens * kDepth * 2;
@@ -154,8 +162,9 @@ class Block {
   }
 
   // Adds the team's share of one tile's product to `sum`.
-  template <int kPlanes>
-  __device__ void Multiply(int team, int warp, Scales& scales, Ring& ring, Sum& sum) const {
+  template <int kPlanes, int kSums>
+  __device__ void Multiply(int team, int warp, Scales& scales, Ring& ring,
+                           float (&sum)[kSums]) const {
     // A streaming block has few stages to spare, so it waits to free each one at once.
     constexpr bool kDrains = kShape.streams();
     const int row = min(warp, layout_.output_warps() - 1) * sm90::kWarpRows + sm90::LaneIndex() / 4;
@@ -264,15 +273,19 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
   constexpr int kPacking = ValuesPerByte(kFormat);
   const Layout layout(kShape, op, schedule);
   // With few rows an expert no later tile wants the weights, and L2 is better left to the tokens.
-  const bool reads_once = std::min(op.m / std::max(op.experts, 1), op.max_group_rows) <= 128;
+  // But it would drop lines too soon that several stages share, as ragged rows and tall tiles do.
+  const bool reads_once = std::min(op.m / std::max(op.experts, 1), op.max_group_rows) <= 128 &&
+                          op.b.first.RowsAlignedTo(128) && (kShape.streams() || !op.experts);
   const TmaBox b_box{layout.weight_rows, kShape.depth(kFormat) / kPacking, true};
-  const Params params{
+  const bool has_short = op.row_tiles.list && layout.token_rows > kShape.short_tokens();
+  Params params{
       .layout = layout,
       .spans = {CeilDiv(op.k, kShape.span(kFormat)), schedule},
       .order = {op.row_tiles, CeilDiv(op.n, layout.weight_rows), 1, kShape.tokens},
       .end_row = op.experts ? INT_MAX : op.m,
       .n = op.n,
       .k = op.k,
+      .short_tokens = has_short ? kShape.short_tokens() : 0,
       .store_vectors = TakesTransposedVectors(op),
       .weights_hint = reads_once ? sm90::CacheHint::EVICT_FIRST : sm90::CacheHint::EVICT_NORMAL,
       .b_scale = op.b_scale,
@@ -281,6 +294,9 @@ void LaunchFormat(const Operands& op, const Schedule& schedule, Stream stream) {
       .a_maps = {op.a, op.m, op.k, {layout.token_rows, kChunk, true}, !op.experts},
       .b_maps = {op.b, op.n, op.k / kPacking, b_box, true, op.epilogue.order},
   };
+  if (params.short_tokens) {
+    params.a_maps.last = MapRows(op.a, op.m, op.k, {params.short_tokens, kChunk, true});
+  }
   const Grid grid(schedule.blocks / schedule.parts, 1, schedule.parts);
   const int threads = 32 * layout.consumer_warps() + kShape.producer_threads();
   Launch<HopperKernel<kShape.tokens, kShape.warpgroups, kShape.blocks_per_sm, kShape.max_threads(),

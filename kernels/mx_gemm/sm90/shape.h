@@ -18,6 +18,9 @@ struct Shape {
 
   // With few tokens the time is that of reading the weights, and a stage takes 128 bytes of a row.
   constexpr bool streams() const { return tokens <= 32; }
+  // A group's last tile is half empty on average. If it has at most these, it gets a narrower
+  // wgmma.
+  constexpr int short_tokens() const { return tokens == 256 ? 128 : 0; }
   // The values of K in a stage.
   constexpr int depth(MxFormat format) const {
     return streams() ? 128 * ValuesPerByte(format) : tokens == 64 ? 2 * kChunk : kChunk;
