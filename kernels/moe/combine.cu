@@ -80,10 +80,7 @@ __global__ void __launch_bounds__(kThreads, kVectors ? 6 : 1)
       const float own_weight = own.row < 0 ? 0 : p.choices.DecodeWeight(own.weight);
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
-        const float weight = __shfl_sync(~0u, own_weight, j);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i)
-          sum.values[i] = fmaf(weight, float(BitCast<Run<T>>(runs[j]).values[i]), sum.values[i]);
+        AddWeighted<T>(__shfl_sync(~0u, own_weight, j), runs[j], sum);
       }
     } while (first < p.topk);
     if (p.has_acc) {

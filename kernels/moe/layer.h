@@ -37,8 +37,8 @@ inline constexpr float kSortedCost = 2;
 // Only the streaming variants have settings.
 struct Schedule {
   float cost_us = 0;
-  int up_parts = 1, down_parts = 1;  // For MX: the warps that share out the K of a slab.
-  int columns = 0;                   // For FP8: the most pairs that a tile takes.
+  int columns = 0, rows = 0;  // Of a tile: its pairs, and its rows of weights.
+  bool sums = false;          // The down product does the weighted sum, if `out` and `acc` allow.
 
   std::string Label() const;
 };

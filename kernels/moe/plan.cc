@@ -27,7 +27,7 @@ Activation ActivationOf(MoeActivation activation) {
 }  // namespace
 
 std::string Schedule::Label() const {
-  return columns ? Concat("columns", columns) : Concat("up", up_parts, ",down", down_parts);
+  return columns ? Concat(columns, "x", rows, sums ? ",sums" : "") : "fixed";
 }
 
 std::span<const Variant> Variants() {

@@ -1,6 +1,7 @@
 // For the steps that move rows, in which a thread takes one run of one row.
 #pragma once
 
+#include "kernels/device/latency.cuh"
 #include "kernels/quantize/row_access.cuh"
 
 namespace warpkiln::moe {
@@ -11,6 +12,15 @@ __device__ __forceinline__ Vector<To, N> Convert(const Vector<From, N>& from) {
 #pragma unroll
   for (int i = 0; i < N; ++i) to.values[i] = To(from.values[i]);
   return to;
+}
+
+// `packet` is a run of T.
+template <class T>
+__device__ __forceinline__ void AddWeighted(float weight, const Packet& packet, Run<float>& sum) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    sum.values[i] = fmaf(weight, float(BitCast<Run<T>>(packet).values[i]), sum.values[i]);
+  }
 }
 
 // Calls body(T{}, std::bool_constant<vectors>{}).

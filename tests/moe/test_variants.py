@@ -56,12 +56,41 @@ def test_fp8_scales_of_every_dtype(dtype):
             check(call, label)
 
 
+@pytest.mark.parametrize("format", ["fp8", "nvfp4"])
 @pytest.mark.parametrize("tokens", [3, 90, 1000])
-def test_many_experts_of_which_a_few_are_busy(tokens):
-    call, _ = layer("cuda", tokens=(tokens,), experts=1100, hidden=144, inner=48, topk=4)
+def test_many_experts_of_which_a_few_are_busy(format, tokens):
+    """A CTA's lists are then at their longest, and may leave no room for the widest tile."""
+    call, _ = layer("cuda", format, (tokens,), experts=1100, hidden=96, inner=32, topk=4)
     ids = call["topk_ids"]
     ids.sub_(ids % 32)
     ids[:, 0], ids[::2, 1] = 1099, 0
+    for labels in schedules(call).values():
+        for label in labels:
+            check(call, label)
+
+
+@pytest.mark.parametrize("format", ["fp8", "e2m1"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("experts", [1, 20])
+def test_the_down_product_sums_as_the_separate_kernel_does(format, dtype, experts):
+    """There are more tiles than CTAs, and one token's pairs are all skipped."""
+    call, _ = layer("cuda", format, (4,), experts, hidden=4128, inner=64, topk=8, dtype=dtype)
+    call["topk_ids"][2] = -1
+    fused = [label for some in schedules(call).values() for label in some if "sums" in label]
+    if not fused:
+        pytest.skip("needs an sm_90 GPU")
+    acc = torch.randn_like(call["x"])
+    for label in fused:
+        check(call, label)
+        separate = wk.moe(**call, acc=acc, kernel=label.removesuffix(",sums"))
+        out = acc.clone()
+        assert_same_bits(wk.moe(**call, acc=out, out=out, kernel=label), separate)
+
+
+def test_mx_scales_above_one():
+    """The kernels then decode by another way."""
+    call, _ = layer("cuda", "e2m1", (3,), hidden=2208, inner=96)
+    call["w_down_scale"].view(torch.uint8)[:, ::24] += 12
     for labels in schedules(call).values():
         for label in labels:
             check(call, label)
@@ -73,6 +102,7 @@ def test_many_experts_of_which_a_few_are_busy(tokens):
     [
         # Atomics once ordered an expert's rows here, and split-K added by a row's position.
         {"tokens": (96,), "experts": 2, "topk": 2, "hidden": 512, "inner": 4096, "bias": True},
+        {"tokens": (4,), "inner": 128},
         {"tokens": (13,), "inner": 128},
         {"tokens": (3000,), "inner": 128},
     ],
@@ -126,14 +156,14 @@ def model_call(name, tokens):
 
 
 @pytest.mark.parametrize("name", ["Qwen3-30B-A3B", "gpt-oss-20b"])
-@pytest.mark.parametrize("tokens", [1, 16])
-def test_decoding_takes_three_launches_on_hopper(name, tokens):
+@pytest.mark.parametrize(("tokens", "expected"), [(1, 2), (4, 2), (16, 3)])
+def test_decoding_takes_at_most_three_launches_on_hopper(name, tokens, expected):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs an sm_90 GPU")
     call = model_call(name, tokens)
     with record_kernels() as launches:
         wk.moe(**call)
-    assert launches.total() == 3
+    assert launches.total() == expected
 
 
 def workspace_bytes(call):

@@ -1,41 +1,42 @@
-// The warp that brings one stage all but its weights: the pairs' inputs, and both sides' scales.
+// Brings a stage of FP8 weights the pairs' inputs, and both sides' scales.
 #pragma once
 
-#include "kernels/device/grid.cuh"
+#include "kernels/common/strided.h"
 #include "kernels/device/sm80/shared.cuh"
 #include "kernels/device/sm90/tma.cuh"
-#include "kernels/moe/sm90/fp8_stream_block.cuh"
+#include "kernels/moe/runs.cuh"
+#include "kernels/moe/sm90/stream_block.cuh"
 #include "kernels/quantize/fp8_block.cuh"
 
 namespace warpkiln::moe {
 
+struct Fp8Scaling {
+  int scale_shift;  // From a row of weights to its row of scales.
+  Strided<3> b_scale;
+  const float* a_scale;  // If the inputs come quantised, with one for each step of a row.
+};
+
 template <int kColumns>
-class InputLoader {
+class Fp8Inputs {
  public:
-  using Block = Fp8StreamBlock<kColumns>;
+  using Block = StreamBlock<Fp8StreamShape(kColumns)>;
 
-  __device__ InputLoader(const Block& block, int stage)
-      : block_(block), p_(block.p), ring_(block.Stages(stage)), must_wait_(p_.waits_late) {}
+  struct Scales {
+    float a[Block::kDepth][kColumns];
+    float b[Block::kDepth][Block::kRows];
+  };
 
-  __device__ __forceinline__ void Run() {
-    int k_block = ring_.stage() * kDepth;
-    block_.ForEachTile([&](const Block::Tile& tile) {
-#pragma unroll 1
-      for (; k_block < p_.k_blocks; k_block += kDepth * ring_.stages()) {
-        const FetchedScales scales = FetchScales(tile, k_block);
-        if constexpr (kColumns == Fp8StreamLayout::kFewColumns) {
-          Quantize(tile.run, k_block);
-        } else {
-          Copy(tile.run, k_block);
-        }
-        StoreScales(scales);
-        sm90::FenceForAsyncReads();
-        ring_.full().arrive();
-        ring_.Advance(ring_.stages());
-      }
-      k_block -= RoundUp(p_.k_blocks, kDepth);
-    });
-    AwaitInputs();
+  __device__ Fp8Inputs(const Block& block, const Fp8Scaling& own, InputRing& ring)
+      : block_(block), p_(block.p), own_(own), ring_(ring) {}
+
+  __device__ __forceinline__ void Fill(const StreamTile& tile, int k_block) {
+    const FetchedScales scales = FetchScales(tile, k_block);
+    if constexpr (kColumns == kFewFp8Columns) {
+      Quantize(tile.run, k_block);
+    } else {
+      Copy(tile.run, k_block);
+    }
+    StoreScales(scales);
   }
 
  private:
@@ -44,42 +45,37 @@ class InputLoader {
   static constexpr int kLanes = 8, kPairLanes = kDepth * kLanes, kTurns = kColumns / 2;
   using FetchedScales = Vector<uint32_t, 2 * kDepth>;
 
-  __device__ __forceinline__ void AwaitInputs() {
-    if (must_wait_) AwaitPreviousKernel();
-    must_wait_ = false;
-  }
-
   // This lane's sixteen columns, and where their codes go.
   static __device__ int Col(int k_block) {
     return k_block * kFp8BlockSize + sm90::LaneIndex() % kPairLanes * 16;
   }
   static __device__ int OwnDepth() { return sm90::LaneIndex() / kLanes % kDepth; }
   __device__ char* CodesOf(int member) const {
-    const int offset = member * Block::kSliceBytes + sm90::LaneIndex() % kLanes * 16;
-    return block_.shared + Block::Codes(ring_.stage(), OwnDepth()) +
-           sm90::Swizzle<Block::kSliceBytes>(offset);
+    const int offset = member * kStepBytes + sm90::LaneIndex() % kLanes * 16;
+    return block_.shared + Block::Inputs(ring_.stage(), OwnDepth()) +
+           sm90::Swizzle<kStepBytes>(offset);
   }
 
   // The weights' scales are float32, bfloat16 or e8m0.
   __device__ __forceinline__ uint32_t FetchScale(const char* address) const {
-    const DType dtype = p_.b_scale.dtype;
+    const DType dtype = own_.b_scale.dtype;
     return dtype == DType::kE8M0 ? uint8_t(*address) : FetchFloat(address, dtype);
   }
   __device__ __forceinline__ float DecodeScale(uint32_t bits) const {
-    const DType dtype = p_.b_scale.dtype;
+    const DType dtype = own_.b_scale.dtype;
     if (dtype == DType::kFloat32) return __uint_as_float(bits);
     return dtype == DType::kE8M0 ? DecodeE8M0(bits) : __uint_as_float(bits << 16);
   }
 
   // A lane takes two rows' scales in each block of K.
-  __device__ __forceinline__ FetchedScales FetchScales(const Block::Tile& tile, int k_block) const {
-    const int64_t further = k_block + 1 < p_.k_blocks ? p_.b_scale.strides[2] : 0;
+  __device__ __forceinline__ FetchedScales FetchScales(const StreamTile& tile, int k_block) const {
+    const int64_t further = k_block + 1 < p_.steps ? own_.b_scale.strides[2] : 0;
     FetchedScales fetched;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = min(tile.row + 32 * i + sm90::LaneIndex(), p_.rows - 1);
-      const uint32_t scale_row = p_.product.epilogue.order[row] >> p_.scale_shift;
-      const char* scale = p_.b_scale.At(tile.run.expert, scale_row, k_block);
+      const uint32_t scale_row = p_.product.epilogue.order[row] >> own_.scale_shift;
+      const char* scale = own_.b_scale.At(tile.run.expert, scale_row, k_block);
       fetched.values[i] = FetchScale(scale);
       fetched.values[2 + i] = FetchScale(scale + further);
     }
@@ -89,7 +85,7 @@ class InputLoader {
   __device__ __forceinline__ void StoreScales(const FetchedScales& fetched) const {
 #pragma unroll
     for (int i = 0; i < 2 * kDepth; ++i) {
-      block_.ScalesOf(ring_.stage()).b[i / 2][i % 2 * 32 + sm90::LaneIndex()] =
+      block_.template ScalesOf<Scales>(ring_.stage()).b[i / 2][i % 2 * 32 + sm90::LaneIndex()] =
           DecodeScale(fetched.values[i]);
     }
   }
@@ -103,12 +99,12 @@ class InputLoader {
       const int pair = block_.runs.Pair(run.first + min(first + 2 * turn, run.count - 1));
       from[turn] = Early(p_.product.Input(pair, col));
     }
-    AwaitInputs();
+    ring_.AwaitInputs();
     Vector<Packet, 2> inputs[kTurns] = {};
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       if (first + 2 * turn >= run.count || col >= p_.product.k) break;
-      inputs[turn] = StreamedProduct::LoadSixteen(from[turn]);
+      for (int i : {0, 1}) inputs[turn].values[i] = reinterpret_cast<const Packet*>(from[turn])[i];
     }
     ring_.AwaitEmpty();
 #pragma unroll 1
@@ -119,7 +115,7 @@ class InputLoader {
       const Fp8Scale scale(MaxOverLanes<kLanes>(AbsMax(values)));
       *reinterpret_cast<Packet*>(CodesOf(done + first)) = BitCast<Packet>(scale.Quantize(values));
       if (sm90::LaneIndex() % kLanes == 0) {
-        block_.ScalesOf(ring_.stage()).a[OwnDepth()][done + first] = scale.value();
+        block_.template ScalesOf<Scales>(ring_.stage()).a[OwnDepth()][done + first] = scale.value();
       }
       // To unroll this loop instead would make four copies of the quantiser.
 #pragma unroll
@@ -135,9 +131,9 @@ class InputLoader {
     const bool is_inside = col < p_.product.k;
     const char* codes = static_cast<const char*>(p_.product.a.data) + (is_inside ? col : 0);
     const uint32_t pitch = p_.product.a.row_stride;
-    AwaitInputs();
-    const float* scales = p_.a_scale + row * p_.k_blocks + k_block;
-    const float a_scales[] = {scales[0], scales[k_block + 1 < p_.k_blocks]};
+    ring_.AwaitInputs();
+    const float* scales = own_.a_scale + row * p_.steps + k_block;
+    const float a_scales[] = {scales[0], scales[k_block + 1 < p_.steps]};
     ring_.AwaitEmpty();
 #pragma unroll 2
     for (int done = 0; done < run.count; done += 2) {
@@ -146,14 +142,15 @@ class InputLoader {
       sm80::CopyChunkOrZerosAsync(cute::cast_smem_ptr_to_uint(CodesOf(member)), from, is_inside);
     }
     sm80::CommitCopies();
-    for (int d = 0; d < kDepth; ++d) block_.ScalesOf(ring_.stage()).a[d][lane] = a_scales[d];
+    for (int d = 0; d < kDepth; ++d)
+      block_.template ScalesOf<Scales>(ring_.stage()).a[d][lane] = a_scales[d];
     sm80::AwaitCopies<0>();
   }
 
   const Block& block_;
-  const Fp8StreamParams& p_;
-  matmul::Ring ring_;
-  bool must_wait_;
+  const StreamParams& p_;
+  const Fp8Scaling& own_;
+  InputRing& ring_;
 };
 
 }  // namespace warpkiln::moe

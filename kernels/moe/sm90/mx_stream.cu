@@ -1,216 +1,185 @@
-// MX and NVFP4 experts for few tokens. Decoding takes most of the SM's instructions, so every warp
-// streams slabs of its own, with no barrier.
-#include "kernels/common/log.h"
-#include "kernels/moe/sm90/mx_steps.cuh"
-#include "kernels/moe/sm90/streaming.cuh"
-#include "kernels/runtime/launch.h"
+// Streams MX and NVFP4 experts, which each warp decodes to bfloat16 in registers. With so few
+// columns mma.sync is faster than wgmma, and lets a thread take neighbouring weights.
+#include "kernels/device/sm80/mma.cuh"
+#include "kernels/moe/sm90/mx_stream_inputs.cuh"
+#include "kernels/moe/sm90/stream_kernel.cuh"
+#include "kernels/mx_gemm/sm90/decode.cuh"
 
 namespace warpkiln::moe {
 
-struct StreamParams {
-  bool has_one_input;  // Every group has the same one.
-  bool loads_early;    // Its first weights, before the previous kernel has ended.
-  int group_pairs;
-  Divisor blocks;
-  StreamLayout layout;
-  StreamWeights weights;
-  Divisor runs;  // Of an input row, with its padding.
-  matmul::GlobalScales global_scales;
-  StreamedProduct product;
-};
-
-template <class Steps>
-class StreamBlock {
+template <int kTile, MxFormat kFormat>
+class MxLoop {
  public:
-  __device__ StreamBlock(const StreamParams& p, int groups)
-      : p_(p), walk_(p.weights, groups, p.blocks), ring_(p.weights, walk_, Groups(p)) {}
+  static constexpr StreamShape kShape = MxStreamShape(kTile, kFormat);
+  using Params = MxScaling;
+  using Inputs = MxInputs<kShape, kFormat>;
+  using Block = StreamBlock<kShape>;
+  using Sum = float[Block::kColumns / 2];
 
-  template <class T>
-  static __device__ T* At(int offset) {
-    return reinterpret_cast<T*>(DynamicShared<char>() + offset);
-  }
-  static __device__ PairGroup* Groups(const StreamParams& p) {
-    return At<PairGroup>(p.layout.groups);
-  }
-
-  __device__ __forceinline__ void Run() {
-    if (p_.loads_early) ring_.Start();
-    if (!p_.product.is_up) AwaitPreviousKernel();
-    const Divisor& slabs = p_.weights.slabs;
-    int slab = walk_.first + walk_.team, round = 0;
+  static __device__ __forceinline__ void Multiply(const Block& block, const Params& own,
+                                                  const StreamTile& tile, int own_row, int part,
+                                                  matmul::Ring& ring, Sum& sum) {
+    const StreamParams& p = block.p;
+    uint32_t starts[2];  // The low bits of the addresses of the two rows' scales.
+    float factors[2];
+#pragma unroll
+    for (int below = 0; below < 2; ++below) {
+      const int row = min(tile.row + own_row + 8 * below, p.rows - 1);
+      starts[below] = reinterpret_cast<uintptr_t>(own.ScalesOf(p, tile.run.expert, row));
+      if (kIsNvfp4) {
+        factors[below] = own.global_scales.At(tile.run.expert, p.product.epilogue.order[row]);
+      }
+    }
 #pragma unroll 1
-    for (int first = walk_.first; first < walk_.end;) {
-      const int group = slabs.Divide(first).quotient;
-      const int end = p_.has_one_input
-                          ? walk_.end
-                          : min(walk_.end, (group + kStagedGroups) * int(slabs.value()));
-      if (first > walk_.first) __syncthreads();
-      Stage(group, !p_.has_one_input && end > (group + 1) * slabs.value(),
-            first == walk_.first && !p_.loads_early);
-      __syncthreads();
-#pragma unroll 1
-      for (; slab < end; slab += p_.weights.teams) MultiplySlab(slab, group, round++);
-      first = end;
+    for (int first = 0; first < p.steps; first += Block::kDepth, ring.Advance()) {
+      const uint8_t* scales[2];
+#pragma unroll
+      for (int below = 0; below < 2; ++below) {
+        // A stage's scales start at the same place in their chunk, unless they fill only half of
+        // one.
+        constexpr int kDrift = Block::kDepth * kStepScales % 16 ? kStepScales : 0;
+        scales[below] =
+            block.template ScalesOf<typename Inputs::Scales>(ring.stage())[own_row + 8 * below] +
+            (starts[below] + first * kDrift) % 16 + sm90::LaneIndex() % 4 * kStepScales / 4;
+      }
+      ring.AwaitFull();
+      if (first + part < p.steps) MultiplyStep(block, ring.stage(), part, own_row, scales, sum);
+      if (first + Block::kDepth >= p.steps) AddParts(block, ring.stage(), own_row, part, sum);
+      ring.empty().arrive();
+    }
+    if (p.product.a.dtype == DType::kFloat16) AddRests(sum);
+#pragma unroll
+    for (int i = 0; kIsNvfp4 && i < kSums; ++i) {
+      sum[i] *= matmul::mx::kNvfp4SumLift * factors[i / 2 % 2];
     }
   }
 
  private:
-  // The whole block. The ring starts after the last loads, which would otherwise queue behind it.
-  __device__ __forceinline__ void Stage(int first_group, bool both, bool starts_ring) {
-    static_assert(kStagedGroups == 2);
-    const PairGroup* groups = Groups(p_) + first_group;
-    const int count = groups[0].count;
-    const int items = (count + (both ? groups[1].count : 0)) * p_.runs.value();
-#pragma unroll 1
-    for (int first = 0; first < items; first += kStreamThreads) {
-      const auto [input, index] = p_.runs.Divide(first + threadIdx.x);
-      const bool second = input >= count;
-      InputRun run{.is_float16 = p_.product.a.dtype == DType::kFloat16,
-                   .exists = first + threadIdx.x < items,
-                   .k = int(16 * index),
-                   .member = int(input - (second ? count : 0)),
-                   .group = At<char>(p_.layout.inputs + second * p_.layout.group_bytes)};
-      if (run.exists && run.k < p_.product.k) {
-        run.values =
-            StreamedProduct::LoadSixteen(p_.product.Input(groups[second].pairs[run.member], run.k));
+  static_assert(Block::kParts == Block::kDepth);
+  static constexpr bool kIsNvfp4 = kFormat == MxFormat::kNvfp4;
+  static constexpr int kSums = Block::kColumns / 2, kStepScales = Inputs::kStepScales;
+  static constexpr int kEights = Inputs::kChunks / 4;  // A thread's values of a row in a step.
+
+  // A thread has a quarter of the step in each of its two rows, as two packets.
+  struct Step {
+    Packet packets[2][2];  // By half, then by row.
+    uint32_t codes[2];     // Of each half's scales in both rows.
+    int inputs;            // Its first chunk in shared memory.
+  };
+
+  static __device__ __forceinline__ void MultiplyStep(const Block& block, int stage, int index,
+                                                      int own_row, const uint8_t* (&scales)[2],
+                                                      Sum& sum) {
+    const int lane = sm90::LaneIndex();
+    const int weights = Block::Weights(stage, index) +
+                        sm90::Swizzle<kStepBytes>(own_row * kStepBytes + lane % 4 * 32);
+    Step step{.inputs = Block::Inputs(stage, index) + Inputs::Offset(lane / 4, lane % 4 * kEights)};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int half = i / 2, below = i % 2;
+      step.packets[half][below] = *reinterpret_cast<const Packet*>(
+          block.shared + (weights ^ 16 * half) + below * 8 * kStepBytes);
+      const uint8_t* code = scales[below] + index * kStepScales + half * kStepScales / 8;
+      step.codes[half] += *reinterpret_cast<const ScaleCodes<kFormat>*>(code) << 16 * below;
+    }
+    if (kFormat == MxFormat::kE2M1 &&
+        __builtin_expect(matmul::mx::CanFold(step.codes[0] | step.codes[1]), true)) {
+      MultiplyEights<true>(block, step, sum);
+    } else {
+      MultiplyEights<false>(block, step, sum);
+    }
+  }
+
+  template <bool kFolded>
+  static __device__ __forceinline__ void MultiplyEights(const Block& block, const Step& step,
+                                                        Sum& sum) {
+    using namespace matmul::mx;
+#pragma unroll
+    for (int eight = 0; eight < kEights; ++eight) {
+      const int half = eight / (kEights / 2), in_half = eight % (kEights / 2);
+      sm90::Fragment fragments[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        fragments[i / 4][i % 4] = Widen(step.packets[half][i % 2], in_half, i / 2);
       }
-      if (starts_ring && first + kStreamThreads >= items) ring_.Start();
-      Steps::Stage(p_.layout, run);
-    }
-  }
-
-  __device__ __forceinline__ void MultiplySlab(int slab, int first_group, int round) {
-    const auto [index, slab_of_group] = p_.weights.slabs.Divide(slab);
-    const PairGroup& group = Groups(p_)[index];
-    const int lane = sm90::LaneIndex(), row = slab_of_group * kSlabRows + lane / 4;
-    const int count = group.count, expert = group.expert;
-    const bool finishes = walk_.part == 0;  // It has the fewest steps.
-    const bool splits_inputs = p_.product.a.dtype == DType::kFloat16;
-    const uint2 biases = p_.product.FetchBiases(expert, row);
-    float factors[2] = {1, 1};
-    for (int below : {0, 1}) {
-      if (!Steps::kHasGlobalScales) continue;
-      factors[below] = p_.global_scales.At(expert, p_.weights.order[row + 8 * below]);
-    }
-    const int staged = p_.has_one_input ? 0 : index - first_group;
-    Steps steps(p_.layout, At<char>(p_.layout.inputs + staged * p_.layout.group_bytes),
-                min(lane / 4, (count << splits_inputs) - 1), walk_.first_step, p_.weights, expert,
-                row);
-    float sum[4] = {};
-#pragma unroll 1
-    for (int left = walk_.steps; left > 0; --left) steps.Multiply(ring_, sum);
-
-    if (p_.weights.parts.value() > 1) AddParts(round, finishes, sum);
-    if (!finishes) return;
-    if (splits_inputs) {
-      // A quad's lanes have a pair each, and the first two are to have two each.
-      const float own[] = {sum[0] + sum[1], sum[2] + sum[3]};
+      ScaleEight<kFormat, kFolded>(fragments,
+                                   FactorsOf<kFormat, kFolded>(step.codes[half], in_half / 2));
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sum[i] = __shfl_sync(~0u, own[i / 2], 2 * lane + i % 2, 4);
+      for (int octet = 0; octet < kSums / 4; ++octet) {
+        const Packet b = *reinterpret_cast<const Packet*>(
+            block.shared + (step.inputs ^ 16 * eight) + Inputs::Offset(8 * octet, 0));
+        auto& own = reinterpret_cast<float (&)[4]>(sum[4 * octet]);
+        sm80::Mma<DType::kBFloat16>(own, fragments[0], b.values[0], b.values[1]);
+        sm80::Mma<DType::kBFloat16>(own, fragments[1], b.values[2], b.values[3]);
+      }
     }
+  }
+
+  // One of the four pairs in some eight values of a packet.
+  static __device__ __forceinline__ uint32_t Widen(const Packet& packet, int eight, int pair) {
+    if constexpr (ValuesPerByte(kFormat) == 2) {
+      return matmul::mx::WidenE2M1Apart(packet.values[eight], pair);
+    } else {
+      const float2 values =
+          DecodeFp8Pair(packet.values[2 * eight + pair / 2] >> pair % 2 * 16, kFormat);
+      return PackPair<__nv_bfloat16>(values.x, values.y);
+    }
+  }
+
+  // The first part adds the others' sums, in a fixed order. They cross in place of the weights that
+  // only their own warps have read, before the tile's last stage is freed.
+  static __device__ __forceinline__ void AddParts(const Block& block, int stage, int own_row,
+                                                  int part, Sum& sum) {
+    const int slab = own_row / sm90::kWarpRows;
+    const auto slots = [&](int of) {
+      return reinterpret_cast<float*>(block.shared + Block::Weights(stage, of) +
+                                      slab * sm90::kWarpRows * kStepBytes) +
+             sm90::LaneIndex();
+    };
+    if (part > 0) {
+      __syncwarp();
 #pragma unroll
-    for (int i = 0; Steps::kHasGlobalScales && i < 4; ++i) {
-      sum[i] *= matmul::mx::kNvfp4SumLift * factors[i / 2];
+      for (int i = 0; i < kSums; ++i) slots(part)[32 * i] = sum[i];
+      sm90::FenceForAsyncReads();
     }
-    p_.product.Finish(row, sum, biases, count, [&](int member) { return group.pairs[member]; });
-    __syncwarp();
-  }
-
-  // In a fixed order. Rounds take two buffers in turn, so one barrier is enough.
-  __device__ __forceinline__ void AddParts(int round, bool finishes, float (&sum)[4]) const {
-    const int parts = p_.weights.parts.value();
-    float4* own = At<float4>(StreamLayout::kPartials) + round % 2 * kStreamThreads + threadIdx.x;
-    if (!finishes) *own = {sum[0], sum[1], sum[2], sum[3]};
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + walk_.team), "r"(32 * parts) : "memory");
-#pragma unroll 1
-    for (int i = 1; finishes && i < parts; ++i) {
-      const float4 other = own[32 * i];
-      sum[0] += other.x, sum[1] += other.y, sum[2] += other.z, sum[3] += other.w;
+    asm volatile("bar.sync %0, %1;" ::"r"(2 + slab), "n"(32 * Block::kParts) : "memory");
+#pragma unroll
+    for (int i = 0; part == 0 && i < (Block::kParts - 1) * kSums; ++i) {
+      sum[i % kSums] += slots(1 + i / kSums)[32 * (i % kSums)];
     }
   }
 
-  const StreamParams& p_;
-  const Walk walk_;
-  SlabRing<Steps::kScaleBytes> ring_;
+  // The second half of the columns has what the first lacks of float16 inputs.
+  static __device__ __forceinline__ void AddRests(Sum& sum) {
+#pragma unroll
+    for (int i = 0; i < std::max(kSums / 2, 4); ++i) {
+      sum[i] += kSums == 4 ? __shfl_xor_sync(~0u, sum[i], 2) : sum[(i + kSums / 2) % kSums];
+    }
+  }
 };
 
-// The up product has awaited whatever wrote the ids and the weights before the down product starts.
-template <class Steps>
-__global__ void __launch_bounds__(kStreamThreads, 2)
-    MxStreamProduct(const __grid_constant__ StreamParams p) {
-  using Block = StreamBlock<Steps>;
-  const int pair = threadIdx.x, pairs = p.product.pairs;
-  TouchParameters(p);
-  const char* const id = p.product.OwnId();
-  if (p.product.is_up) AwaitPreviousKernel();
-  const int expert = p.product.OwnExpert(id);
-  const int groups = GroupPairs(expert, pairs, p.group_pairs,
-                                Block::template At<uint32_t>(p.layout.keys), Block::Groups(p));
-  if (pair < pairs) p.product.Note(pair, expert >= 0);
-  Block(p, groups).Run();
-}
-
-static StreamWeights WeightsOf(const Layer& layer, const StreamedProduct& product) {
-  const auto& [args, problem, schedule, device] = layer;
-  const TensorView& b = product.is_up ? args.w_up : args.w_down;
-  const TensorView& b_scale = product.is_up ? *args.w_up_scale : *args.w_down_scale;
-  const int parts = product.is_up ? schedule.up_parts : schedule.down_parts;
-  const matmul::RowOrder order = product.epilogue.order;
-  return {.slabs = Divisor(b.shape[1] / kSlabRows),
-          .parts = Divisor(parts),
-          .teams = kStreamWarps / parts,
-          .steps = int(CeilDiv(b.shape[2], kStepBytes)),
-          .row_bytes = int(b.shape[2]),
-          .order = order,
-          .data = static_cast<const char*>(b.data),
-          .expert_stride = b.strides[0],
-          .row_stride = b.strides[1],
-          .four_rows = order[4] * b.strides[1],
-          .eight_rows = order[8] * b.strides[1],
-          .row_scale_bytes = int(b_scale.shape[2]),
-          .scales = static_cast<const char*>(b_scale.data),
-          .scale_expert_stride = b_scale.strides[0],
-          .scale_row_stride = b_scale.strides[1]};
-}
-
-template <MxFormat kFormat>
-static void LaunchProduct(const Layer& layer, const StreamedProduct& product, Stream stream) {
-  using Steps = MxSteps<kFormat>;
-  const auto& [args, problem, schedule, device] = layer;
-  const bool is_up = product.is_up;
-  const int up_pairs = GroupPairsOf(problem, schedule, true, device);
-  const int down_pairs = GroupPairsOf(problem, schedule, false, device);
-  const StreamLayout up(problem, schedule, true, up_pairs);
-  const StreamLayout down(problem, schedule, false, down_pairs);
-  // Two blocks of one product on an SM would leave another SM idle, so a block takes over half of
-  // shared memory. The down product may take the rest, since it starts while every SM is so taken.
-  const int half = device.SharedBudget(2), up_bytes = std::max(up.bytes, half + 1);
-  const bool shares_sm = up_bytes + down.bytes + 2 * kStaticBytes <= 2 * half;
-  const int bytes = is_up ? up_bytes : std::max(down.bytes, shares_sm ? 0 : half + 1);
-  const StreamWeights weights = WeightsOf(layer, product);
-  const StreamParams p{.has_one_input = is_up && problem.tokens == 1,
-                       .loads_early = !is_up && !shares_sm,
-                       .group_pairs = is_up ? up_pairs : down_pairs,
-                       .blocks = Divisor(device.sm_count),
-                       .layout = is_up ? up : down,
-                       .weights = weights,
-                       .runs = Divisor(weights.steps * Steps::kStepValues / 16),
-                       .global_scales = matmul::GlobalScales::Of(is_up ? args.w_up_global_scale
-                                                                       : args.w_down_global_scale),
-                       .product = product};
-  NoteKernel("moe", "sm90_mx_stream");
-  Launch<MxStreamProduct<Steps>>({unsigned(device.sm_count), kStreamThreads, bytes, 1, true}, p,
-                                 stream);
+template <MxFormat kFormat, int kTile = 0>
+static void Enqueue(const StreamLaunch& launch, Stream stream) {
+  const bool is_up = launch.product.is_up;
+  if constexpr (kTile + 1 < std::size(kMxTiles)) {
+    if (launch.layer.schedule.rows != kMxTiles[kTile].rows)
+      return Enqueue<kFormat, kTile + 1>(launch, stream);
+  }
+  const MoeArgs& args = launch.layer.args;
+  const MxScaling own{
+      MakeStrided<3>(launch.scale()), int(launch.scale().shape[2]),
+      matmul::GlobalScales::Of(is_up ? args.w_up_global_scale : args.w_down_global_scale)};
+  launch.Enqueue<MxLoop<kTile, kFormat>>("sm90_mx_stream", own, !is_up, stream);
 }
 
 void RunMxStream(const Layer& layer, Arena& arena, std::optional<Stream> stream) {
   const MxFormat format = layer.problem.format.mx();
-  const auto launch = format == MxFormat::kE2M1    ? LaunchProduct<MxFormat::kE2M1>
-                      : format == MxFormat::kNvfp4 ? LaunchProduct<MxFormat::kNvfp4>
-                      : format == MxFormat::kE4M3  ? LaunchProduct<MxFormat::kE4M3>
-                                                   : LaunchProduct<MxFormat::kE5M2>;
-  RunStreaming(layer, arena, stream, [&](const StreamedProduct& product, const TensorView&) {
-    if (stream) launch(layer, product, *stream);
+  const auto enqueue = format == MxFormat::kE2M1    ? Enqueue<MxFormat::kE2M1>
+                       : format == MxFormat::kNvfp4 ? Enqueue<MxFormat::kNvfp4>
+                       : format == MxFormat::kE4M3  ? Enqueue<MxFormat::kE4M3>
+                                                    : Enqueue<MxFormat::kE5M2>;
+  RunStreaming(layer, arena, stream, [&](const StreamLaunch& launch, const TensorView&) {
+    if (stream) enqueue(launch, *stream);
   });
 }
 

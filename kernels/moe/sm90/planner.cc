@@ -1,14 +1,13 @@
 // When the Hopper variants serve a layer, and how they rank beside the sorted one.
 #include <cmath>
 
-#include "kernels/moe/sm90/fp8_stream_shape.h"
-#include "kernels/moe/sm90/mx_stream_shape.h"
+#include "kernels/moe/sm90/stream_shape.h"
 #include "kernels/moe/sm90/variants.h"
 
 namespace warpkiln::moe {
 namespace {
 
-constexpr int kFewTokens = 16;
+constexpr int kFewestTokens = 4, kFewTokens = 16;
 
 // The experts that have a token, if routing is uniform.
 double LikelyExperts(const Problem& problem) {
@@ -16,11 +15,18 @@ double LikelyExperts(const Problem& problem) {
   return problem.experts * (1 - std::pow(missed, problem.tokens));
 }
 
-// The steps of a block's busiest warp. Starting a slab and adding its parts count as some more.
-double WarpSteps(double slabs, int steps, int parts) {
-  const int teams = kStreamWarps / parts;
-  const double rounds = slabs > 4 * teams ? slabs / teams + 0.5 : std::ceil(slabs / teams);
-  return rounds * (CeilDiv(steps, parts) + (parts > 1 ? 2.5 : 1));
+// Those of an expert, on average.
+double ExpertPairs(const Problem& problem) { return double(problem.pairs()) / problem.all_experts; }
+
+// The block that ends last may have to add all the items of its tiles. With more than a few tokens,
+// a kernel of its own does that sooner.
+void AddSchedules(const Problem& problem, const DeviceFacts& device, const StreamShape& tile,
+                  float cost, std::vector<Schedule>& schedules) {
+  if (StreamLists(problem, tile).end > device.SharedBudget(1)) return;
+  if (tile.can_sum() && problem.tokens <= kFewestTokens && problem.topk <= kMaxSummedPairs) {
+    schedules.push_back({cost, tile.columns, tile.rows, true});
+  }
+  schedules.push_back({cost + 0.1f, tile.columns, tile.rows});
 }
 
 const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
@@ -34,6 +40,9 @@ const char* HopperRefusal(const Problem& problem, const DeviceFacts& device) {
 
 const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (const char* reason = HopperRefusal(problem, device)) return reason;
+  static_assert(kMaxStreamPairs == 4096 && kMaxStreamExperts == 1152);
+  if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 4096 elements";
+  if (problem.experts > kMaxStreamExperts) return "it takes at most 1152 experts";
   if (problem.batch_invariant) return "a larger batch would be summed in another order";
   if (problem.hidden % 16 || problem.inner % 16) return "hidden and inner must be multiples of 16";
   if (int64_t{problem.pairs()} * std::max(problem.up_rows(), problem.hidden) > INT32_MAX)
@@ -44,27 +53,25 @@ const char* StreamRefusal(const Problem& problem, const DeviceFacts& device) {
 }  // namespace
 
 const char* Fp8StreamRefusal(const Problem& problem, const DeviceFacts& device) {
-  static_assert(Fp8StreamLayout::kMaxPairs == 4096 && Fp8StreamLayout::kMaxExperts == 1152);
   if (!problem.format.is_fp8()) return "the weights must be FP8";
-  if (problem.pairs() > Fp8StreamLayout::kMaxPairs)
-    return "topk_ids must have at most 4096 elements";
-  if (problem.experts > Fp8StreamLayout::kMaxExperts) return "it takes at most 1152 experts";
   return StreamRefusal(problem, device);
 }
 
-std::vector<Schedule> Fp8StreamSchedules(const Problem& problem, const DeviceFacts&) {
-  constexpr int kFew = Fp8StreamLayout::kFewColumns, kMany = Fp8StreamLayout::kManyColumns;
+std::vector<Schedule> Fp8StreamSchedules(const Problem& problem, const DeviceFacts& device) {
   constexpr int kMostQuantisedTokens = 64;  // Beyond that, busy experts make it the slower.
-  const double rows = double(problem.pairs()) / problem.all_experts;
+  const double pairs = ExpertPairs(problem);
   const bool is_few = problem.tokens <= kFewTokens ||
-                      (problem.tokens <= kMostQuantisedTokens && rows <= kFew / 1.5);
-  return {{.cost_us = is_few ? 0 : kSortedCost + 2, .columns = kFew},
-          {.cost_us = kSortedCost + (rows <= kMany / 1.25 ? -1 : 1), .columns = kMany}};
+                      (problem.tokens <= kMostQuantisedTokens && pairs <= kFewFp8Columns / 1.5);
+  std::vector<Schedule> schedules;
+  AddSchedules(problem, device, Fp8StreamShape(kFewFp8Columns), is_few ? 0 : kSortedCost + 2,
+               schedules);
+  AddSchedules(problem, device, Fp8StreamShape(kManyFp8Columns),
+               kSortedCost + (pairs <= kManyFp8Columns / 1.25 ? -1 : 1), schedules);
+  return schedules;
 }
 
 const char* MxStreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (!problem.format.is_mx()) return "the weights must be MX or NVFP4";
-  if (problem.pairs() > kMaxStreamPairs) return "topk_ids must have at most 384 elements";
   if (const char* reason = StreamRefusal(problem, device)) return reason;
   if ((problem.hidden | problem.inner) % kMxBlockSize) {
     return "hidden and inner must be multiples of 32";
@@ -72,28 +79,24 @@ const char* MxStreamRefusal(const Problem& problem, const DeviceFacts& device) {
   if (!problem.scales_run_along_k) {
     return "the weights must have scales, with contiguous rows, at multiples of 4 bytes for NVFP4";
   }
-  return MxStreamSchedules(problem, device).empty() ? "a token does not fit in shared memory"
-                                                    : nullptr;
+  return nullptr;
 }
 
 std::vector<Schedule> MxStreamSchedules(const Problem& problem, const DeviceFacts& device) {
-  const double groups = LikelyExperts(problem);
-  const double up_slabs = groups * CeilDiv(problem.up_rows(), kSlabRows) / device.sm_count;
-  const double down_slabs = groups * (problem.hidden / kSlabRows) / device.sm_count;
-  const int up_steps = StepsOf(problem, problem.hidden),
-            down_steps = StepsOf(problem, problem.inner);
-  const bool is_sparse = problem.tokens <= kFewTokens;
+  const MxFormat format = problem.format.mx();
+  const auto [shortest, usual, widest] = kMxTiles;
+  // An expert with more pairs than a run holds is decoded again for each further run.
+  const auto holds = [&](const StreamShape& tile, double share) {
+    return ExpertPairs(problem) <= share * PairsOfRun(problem, tile.columns);
+  };
+  const int steps = CeilDiv(std::min(problem.hidden, problem.inner), StepValues(format));
+  const bool fills_parts = steps >= 2 * shortest.depth;
+  const float costs[] = {problem.tokens <= kFewestTokens && fills_parts ? 0 : kSortedCost + 2,
+                         holds(usual, 0.65) ? 0.5f : kSortedCost + 2,
+                         problem.tokens <= kFewTokens || holds(widest, 0.85) ? 1 : kSortedCost + 1};
   std::vector<Schedule> schedules;
-  for (int up = 1; up <= std::min(kStreamWarps, up_steps); ++up) {
-    for (int down = 1; down <= std::min(kStreamWarps, down_steps); ++down) {
-      if (kStreamWarps % up || kStreamWarps % down) continue;
-      const double steps =
-          WarpSteps(up_slabs, up_steps, up) + WarpSteps(down_slabs, down_steps, down);
-      const float cost = (is_sparse ? 0 : kSortedCost) + steps / (steps + 100);
-      const Schedule schedule{cost, up, down};
-      const auto fits = [&](bool is_up) { return GroupPairsOf(problem, schedule, is_up, device); };
-      if (fits(true) && fits(false)) schedules.push_back(schedule);
-    }
+  for (size_t tile = 0; tile < std::size(kMxTiles); ++tile) {
+    AddSchedules(problem, device, MxStreamShape(tile, format), costs[tile], schedules);
   }
   return schedules;
 }

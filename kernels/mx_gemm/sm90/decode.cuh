@@ -123,6 +123,15 @@ __device__ __forceinline__ uint32_t WidenE2M1(uint32_t word, int byte) {
   return spread << 2 & 0x81c081c0;
 }
 
+// The same for codes `pair` and `pair + 4` of the eight in `word`. Two pairs share the step that
+// moves their magnitudes away from their signs, so a word takes 11 instructions in place of 13.
+__device__ __forceinline__ uint32_t WidenE2M1Apart(uint32_t word, int pair) {
+  const uint32_t signs = pair < 2 ? word << 8 : word, magnitudes = pair < 2 ? word << 2 : word >> 6;
+  uint32_t both;
+  asm("lop3.b32 %0, %1, %2, 0x88008800, 0xe4;" : "=r"(both) : "r"(signs), "r"(magnitudes));
+  return (pair % 2 ? both : both << 4) & 0x81c081c0;
+}
+
 // Widens block `block` of the thread's two rows into two fragments. `row_offset` is the swizzled
 // place of the first row's start in `shared`.
 template <MxFormat kFormat, int kRowBytes>
@@ -159,24 +168,22 @@ __device__ __forceinline__ void ScaleBlock(sm90::Fragment* fragments, __nv_bfloa
   }
 }
 
-// For mma.sync, whose K may come in any order: a thread decodes eight neighbours of each of its two
-// rows. `upper` and `lower` have a word of e2m1 codes, or two words of 8-bit ones.
+// Finishes eight widened values of each of a thread's two rows.
 template <MxFormat kFormat, bool kFolded>
-__device__ __forceinline__ void DecodeEight(const uint32_t* upper, const uint32_t* lower,
-                                            uint32_t factors, sm90::Fragment (&fragments)[2]) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const uint32_t* words = i % 2 ? lower : upper;
-    if constexpr (ValuesPerByte(kFormat) == 2) {
-      fragments[i / 4][i % 4] = WidenE2M1(words[0], i / 2);
-    } else {
-      const float2 pair = DecodeFp8Pair(words[i / 4] >> i / 2 % 2 * 16, kFormat);
-      fragments[i / 4][i % 4] = PackPair<__nv_bfloat16>(pair.x, pair.y);
-    }
-  }
+__device__ __forceinline__ void ScaleEight(sm90::Fragment (&fragments)[2], uint32_t factors) {
   if (kFormat == MxFormat::kE2M1 && !kFolded)
     ScaleBlock(fragments, __float2bfloat162_rn(kE2M1Lift));
   ScaleBlock(fragments, BitCast<__nv_bfloat162>(factors));
+}
+
+// For mma.sync, whose K may come in any order: a thread decodes eight neighbours of each of its two
+// rows, which are a word of e2m1 codes each.
+template <MxFormat kFormat, bool kFolded>
+__device__ __forceinline__ void DecodeEight(uint32_t upper, uint32_t lower, uint32_t factors,
+                                            sm90::Fragment (&fragments)[2]) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) fragments[i / 4][i % 4] = WidenE2M1(i % 2 ? lower : upper, i / 2);
+  ScaleEight<kFormat, kFolded>(fragments, factors);
 }
 
 // Decodes kSteps / 2 blocks, from `stage_block` of the stage, which is `span_block` of the span.

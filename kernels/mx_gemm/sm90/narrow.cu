@@ -159,8 +159,8 @@ class Warp {
       for (int word = 0; word < 4; ++word) {
         sm90::Fragment fragments[2];
         const uint32_t factors = FactorsOf<kFormat, kFolded>(span.codes[slab], word / 2);
-        DecodeEight<kFormat, kFolded>(span.weights[slab][0].values + word,
-                                      span.weights[slab][1].values + word, factors, fragments);
+        DecodeEight<kFormat, kFolded>(span.weights[slab][0].values[word],
+                                      span.weights[slab][1].values[word], factors, fragments);
 #pragma unroll
         for (int i = 0; i < kTokens / 4; ++i) {
           constexpr int kOctets = kTokens / 8;

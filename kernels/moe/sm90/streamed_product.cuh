@@ -1,18 +1,14 @@
-// What the two streaming kernels share. Each runs the up product and then the down product, and its
-// blocks read the ids themselves. So the down product knows its weights before the up one has
-// ended.
+// One of a streaming kernel's two products: where its inputs lie, and how its sums leave.
 #pragma once
 
-#include "kernels/copy/copy.h"
 #include "kernels/device/latency.cuh"
 #include "kernels/matmul/epilogues/finish.cuh"
 #include "kernels/moe/choices.cuh"
-#include "kernels/moe/runs.cuh"
-#include "kernels/moe/sm90/variants.h"
+#include "kernels/moe/steps.h"
 
 namespace warpkiln::moe {
 
-// One of the two products. A pair's row in its result is its index in topk_ids.
+// A pair's row in its result is its index in topk_ids.
 struct StreamedProduct {
   StreamedProduct(const Layer& layer, bool is_up, const TensorView& from, const TensorView& to,
                   const Sorting& sorting)
@@ -23,7 +19,7 @@ struct StreamedProduct {
         blocks(layer.device.sm_count),
         choices(layer.args),
         a(Rows(from).matrix()),
-        rows(sorting.rows),
+        rows(is_up ? sorting.rows : nullptr),
         token_range(sorting.tokens) {
     const MoeArgs& args = layer.args;
     const std::optional<TensorView>& bias = is_up ? args.up_bias : args.down_bias;
@@ -37,7 +33,7 @@ struct StreamedProduct {
 
   // Every block calls it for every pair. One of them tells the weighted sum.
   __device__ __forceinline__ void Note(int pair, bool has_expert) const {
-    if (!is_up || blocks.Divide(pair).remainder != gridDim.x - 1 - blockIdx.x) return;
+    if (!rows || blocks.Divide(pair).remainder != gridDim.x - 1 - blockIdx.x) return;
     rows[pair] = has_expert ? pair : -1;
     if (pair == 0) token_range[0] = 0, token_range[1] = tokens;
     const Matrix& out = epilogue.out.first;
@@ -46,22 +42,10 @@ struct StreamedProduct {
     for (int i = 0; clears_skipped && !has_expert && i < out.row_stride / 8; ++i) row[i] = {};
   }
 
-  // For the pair whose index is this thread's, if there is one.
-  __device__ const char* OwnId() const {
-    return Early(const_cast<char*>(choices.IdOf(min(int(threadIdx.x), pairs - 1))));
-  }
-  __device__ int OwnExpert(const char* id) const {
-    return threadIdx.x < pairs ? choices.ExpertAt(id) : -1;
-  }
-
   // A pair's row of the input, and where that has column `col`.
   __device__ int RowOf(int pair) const { return is_up ? choices.TokenOf(pair) : pair; }
   __device__ char* Input(int pair, int col) const {
     return static_cast<char*>(a.data) + (RowOf(pair) * a.row_stride + col) * sizeof(uint16_t);
-  }
-  static __device__ Vector<Packet, 2> LoadSixteen(const char* input) {
-    const auto* from = reinterpret_cast<const Packet*>(input);
-    return {{from[0], from[1]}};
   }
 
   // The bits of the biases of the kernel's rows `row` and `row + 8`.
@@ -114,28 +98,7 @@ struct StreamedProduct {
   Choices choices;
   Matrix a;
   matmul::Epilogue epilogue;
-  int *rows, *token_range;
+  int *rows, *token_range;  // For a weighted sum that is a kernel of its own.
 };
-
-// run(product, its input) takes any further buffers and, if there is a stream, enqueues a product.
-template <class Run>
-void RunStreaming(const Layer& layer, Arena& arena, std::optional<Stream> stream, Run run) {
-  const Problem& problem = layer.problem;
-  const TensorView inner =
-      layer.TakeRows(arena, problem.pairs(), problem.inner, problem.inner_dtype());
-  const TensorView results =
-      layer.TakeRows(arena, problem.pairs(), problem.hidden, layer.args.x.dtype);
-  const Sorting sorting{.rows = TakeInts(arena, problem.pairs()),
-                        .tokens = TakeInts(arena, 2),
-                        .is_known_early = true};
-  TensorView x = layer.args.x;
-  if (!HasVectorRuns(x)) {
-    x = layer.TakeContiguous(arena, x.shape, x.dtype);
-    if (stream) LaunchCopy(layer.args.x, x, *stream);
-  }
-  run(StreamedProduct(layer, true, x, inner, sorting), x);
-  run(StreamedProduct(layer, false, inner, results, sorting), inner);
-  if (stream) LaunchCombine(layer, sorting, results, *stream);
-}
 
 }  // namespace warpkiln::moe
