@@ -10,10 +10,10 @@ namespace warpkiln::moe {
 struct StreamParams {
   StreamLists lists;
   int experts, rows, steps;
-  bool has_whole_lines;  // No cache line of the weights has parts of two steps.
-  Divisor tiles;         // Of an expert.
-  bool waits_late;       // Only the inputs are the work of the previous kernel.
-  bool admits_late;      // The next kernel starts only as the blocks near the ends of their tiles.
+  bool evicts_weights;  // Before other data in L2, if only one run reads them.
+  Divisor tiles;        // Of an expert.
+  bool waits_late;      // Only the inputs are the work of the previous kernel.
+  bool admits_late;     // The next kernel starts only as the blocks near the ends of their tiles.
   StreamedProduct product;
 };
 

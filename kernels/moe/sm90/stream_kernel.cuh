@@ -34,9 +34,8 @@ __device__ __forceinline__ void LoadWeights(const Block& block, const CUtensorMa
   const StreamParams& p = block.p;
   matmul::Ring ring = block.Stages();
   block.ForEachTile([&](const StreamTile& tile) {
-    // L2 would drop a line that is marked as read before its second step came to it.
-    const auto hint = tile.run.is_whole && p.has_whole_lines ? sm90::CacheHint::EVICT_FIRST
-                                                             : sm90::CacheHint::EVICT_NORMAL;
+    const auto hint = tile.run.is_whole && p.evicts_weights ? sm90::CacheHint::EVICT_FIRST
+                                                            : sm90::CacheHint::EVICT_NORMAL;
 #pragma unroll 1
     for (int step = 0; step < p.steps; step += kDepth, ring.Advance()) {
       const int depth = min(kDepth, p.steps - step);
@@ -147,7 +146,9 @@ struct StreamLaunch {
         .experts = problem.experts,
         .rows = rows,
         .steps = int(CeilDiv(b.shape[2], kStepBytes)),
-        .has_whole_lines = MatrixStack::Of(b).first.RowsAlignedTo(kStepBytes),
+        // Once MX scales have filled L2, it would drop a line that two steps share between them.
+        .evicts_weights =
+            problem.format.is_fp8() || MatrixStack::Of(b).first.RowsAlignedTo(kStepBytes),
         .tiles = Divisor(tiles),
         .waits_late = follows_own_kernel,
         // Down blocks would replace those that have no tile, and their loads would delay the
