@@ -21,6 +21,8 @@ def sanitize(tool, shard, tests):
         pytest += ["--deselect", f"{LAUNCHES}::test_variant[moe-None]"]
     else:
         sanitizer += ["--kernel-name", "kns=warpkiln"]
+    if tool == "synccheck":  # Its own estimate is too low, and the launch then fails.
+        sanitizer += ["--num-cuda-barriers=128"]
     if tool in ("memcheck", "initcheck"):  # Or a tensor would lie in a larger block, used before.
         env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
     with subprocess.Popen(

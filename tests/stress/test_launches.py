@@ -22,12 +22,13 @@ def test_variant(name, variant):
     # Only these take one tile after another, and the others would keep racecheck for minutes.
     if variant and variant.startswith("sm90") and "stream" not in variant:
         chosen += samples(name, variant, [WAVES], 1)
+    expected = "place" if variant == "sorted" else variant  # That one has no kernel of its name.
     for sample in chosen:
         print(sample)
         with record_kernels() as launches:
             Case(sample.op, sample.call()).run("cuda", sample.kernel)
         # A sanitizer that saw no kernel, or another one, would call this variant clean.
-        assert launches and (not variant or variant in {kernel for _, kernel in launches})
+        assert launches and (not variant or expected in {kernel for _, kernel in launches})
 
 
 def check_moe(call):
