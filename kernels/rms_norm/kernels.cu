@@ -54,6 +54,7 @@ __device__ __forceinline__ float Greatest(float value, uint32_t lanes, float* ex
 struct ResidentParams {
   int lanes_shift;  // From a thread to its unit in the CTA.
   uint32_t block_units;
+  uint32_t ahead;  // From a unit to the one that it prefetches.
   ResidentOperands op;
 };
 
@@ -117,6 +118,11 @@ __global__ void __launch_bounds__(kMaxThreads) Resident(const __grid_constant__ 
   auto words = x.Load();
   const auto others = kHasOther ? other.Load() : Share<2>::Words{};
   const auto weights = wide_weight ? Share<2>::Words{} : weight.Load();
+  // Few CTAs of wide rows fit an SM, and with only `x` they have too few bytes in flight.
+  if (!kHasOther && lane == 0 && unit + p.ahead < op.units) {
+    const Divisor::Result later = op.inner.Divide(unit + p.ahead);
+    PrefetchBytes(op.x.At(later.quotient, later.remainder), group.size * sizeof(T));
+  }
   float values[kShare];
   if (kHasOther && op.adds) {
 #pragma unroll
@@ -249,7 +255,9 @@ __global__ void __launch_bounds__(kMaxThreads) General(const __grid_constant__ G
 
 void LaunchResident(const ResidentOperands& op, Stream stream) {
   const uint32_t lanes = op.group.lanes, threads = lanes <= 32 ? 128 : lanes;
-  const ResidentParams p{lanes <= 32 ? std::countr_zero(lanes) : 31, threads / lanes, op};
+  constexpr uint32_t kAheadBytes = 4 << 20;  // Half or twice as much is a few percent slower.
+  const uint32_t ahead = lanes > 128 ? kAheadBytes / (2 * op.group.size) : op.units;
+  const ResidentParams p{lanes <= 32 ? std::countr_zero(lanes) : 31, threads / lanes, ahead, op};
   const uint32_t blocks = CeilDiv(op.units, p.block_units);
   const LaunchShape shape{.grid = blocks, .threads = int(threads), .bridges = blocks <= 1024};
   const auto launch = [&]<class T>(T) {
