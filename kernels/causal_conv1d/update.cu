@@ -5,6 +5,8 @@
 #include "kernels/device/activation.cuh"
 #include "kernels/device/fetch.cuh"
 #include "kernels/device/grid.cuh"
+#include "kernels/device/latency.cuh"
+#include "kernels/device/prefetch.cuh"
 #include "kernels/device/ragged/offsets.cuh"
 #include "kernels/runtime/launch.h"
 
@@ -30,6 +32,23 @@ struct Channel {
   }
   __device__ void AwaitPrompt() const {
     if (!kPlain && op.follows_prompt) AwaitPreviousKernel();
+  }
+
+  // In a model, the taps and the state have left L2 since the last step, and a few sequences take
+  // as long as those misses do. Before the wait the slot is only a guess, so it is read as
+  // volatile.
+  __device__ void Prefetch() const {
+    constexpr uint32_t kFewSequences = 16;
+    if (!exists || op.sequences > kFewSequences) return;
+    PrefetchLine(op.weight.At(channel));
+    if (op.bias) PrefetchLine(op.bias.At(channel));
+    const uint32_t slot = op.indices
+                              ? *reinterpret_cast<const volatile uint32_t*>(op.indices.At(sequence))
+                              : sequence;
+#pragma unroll 1
+    for (uint32_t column = 0; slot < op.slots && column < op.length; ++column) {
+      PrefetchLine(op.state.At(slot, channel, column));
+    }
   }
 
   // Reads what the tables say of the sequence. All lanes call it. Tokens that cu_seqlens leaves in
@@ -163,6 +182,8 @@ __device__ __forceinline__ void Slide(const Operands& op, Channel<kPlain>& self)
 template <bool kPlain>
 __global__ void __launch_bounds__(kThreads) Window(const __grid_constant__ Operands op) {
   Channel<kPlain> self(op);
+  TouchParameters(op);
+  if (kPlain) self.Prefetch();
   self.AwaitInputs();
   Slide(op, self);
   self.AwaitPrompt();  // Or this kernel could end before the prompt's.

@@ -3,6 +3,7 @@
 
 #include "kernels/decode_attention/sequence.cuh"
 #include "kernels/device/grid.cuh"
+#include "kernels/device/prefetch.cuh"
 #include "kernels/device/sm80/shared.cuh"
 
 namespace warpkiln::decode_attention {
@@ -47,10 +48,6 @@ __device__ __forceinline__ T* SharedAt(uint32_t offset) {
 
 __device__ __forceinline__ uint32_t SharedAddress(uint32_t offset) {
   return __cvta_generic_to_shared(DynamicShared<char>()) + offset;
-}
-
-__device__ __forceinline__ void PrefetchLine(const char* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Starts to copy 16 bytes. Unless `wanted`, it writes zeros and reads nothing.
