@@ -41,9 +41,10 @@ class Stage {
   uint32_t offset_ = 0;
 };
 
-// All warps meet here once for each chunk, from two different loops.
+// All warps meet here once for each chunk, from two different loops. bar.sync would promise that
+// they all come by the same instruction.
 __device__ __forceinline__ void HandOver() {
-  asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+  asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory");
 }
 
 // Where this lane points for ldmatrix to load 16 x 16 values, one token a row, as four blocks of

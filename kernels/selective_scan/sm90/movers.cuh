@@ -65,7 +65,7 @@ __device__ __forceinline__ void LoadChunks(const Operands& op, const Maps& maps,
     control.steps[lane] = {steps[0], steps[1]};
     control.exponents[lane] = {first, second};
     control.to_end[lane] = SplitPair(steps[0] * Exp2(last - first), steps[1] * Exp2(last - second));
-    ArriveAsWarp(control.full);
+    control.full.arrive();
     fetch_steps(done + 2 * kTokens);
     stage.Advance(), stage.Advance();
   }
@@ -84,7 +84,7 @@ __device__ __forceinline__ void StoreChunks(const Operands& op, const HeadTile& 
   for (uint32_t done = 0; done < piece.tokens.count; done += kTokens, stage.Advance()) {
     stage.control().done.wait(stage.phase());
     if (done < piece.silent) {
-      ArriveAsWarp(stage.control().empty);
+      stage.control().empty.arrive();
       continue;
     }
     Packet rows[kTokens / 8];
@@ -93,7 +93,7 @@ __device__ __forceinline__ void StoreChunks(const Operands& op, const HeadTile& 
       sm80::LoadWords(PacketAt(stage.x(), token, packet) + 8 * i * kRowBytes, rows[i].values);
     }
     sm90::FenceForAsyncReads();
-    ArriveAsWarp(stage.control().empty);
+    stage.control().empty.arrive();
 #pragma unroll
     for (int i = 0; i < kTokens / 8; ++i, out += 8 * op.out.strides[1]) {
       if (done + token + 8 * i < count) *reinterpret_cast<Packet*>(out) = rows[i];

@@ -76,11 +76,6 @@ class Stage {
   sm90::RingPosition position_;
 };
 
-__device__ __forceinline__ void ArriveAsWarp(sm90::Barrier& barrier) {
-  __syncwarp();
-  if (sm90::LaneIndex() == 0) barrier.arrive();
-}
-
 // The weights' warps wait here while the state's warps pass the silent tokens. From further ahead,
 // they could not tell one lap of the ring from another.
 __device__ __forceinline__ void AwaitSilentTokens() {

@@ -55,7 +55,7 @@ class StateWarps {
       StartAdvance(stage, inputs);
       cute::warpgroup_wait<0>();
       PinState();
-      ArriveAsWarp(stage.control().done);
+      stage.control().done.arrive();
     }
     return total;
   }
@@ -80,7 +80,7 @@ class StateWarps {
       cute::warpgroup_wait<0>();
       PinState();
       StageOutputs(stage, y);
-      ArriveAsWarp(stage.control().done);
+      stage.control().done.arrive();
       state_.EndChunk(done + kTokens);
       stage.Advance(), phase ^= 1;
     }

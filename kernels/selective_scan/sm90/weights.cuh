@@ -44,7 +44,7 @@ __device__ __forceinline__ void FindWeights(const Piece& piece) {
                            weights[k]);
     }
     sm90::FenceForAsyncReads();
-    ArriveAsWarp(stage.weights_full());
+    stage.weights_full().arrive();
     previous = stage;
     stage.Advance();
   }

@@ -27,13 +27,14 @@ __global__ void __launch_bounds__(kThreads, 1) Chunked(const __grid_constant__ P
   const HeadTile tile = params.tiling.Locate(op, blockIdx.x >> params.cluster_bits);
   const uint32_t cluster = 1 << params.cluster_bits;
   if (threadIdx.x == 0) {
+    // Every thread arrives for itself. racecheck cannot follow one lane that arrives for a warp.
     Stage<kDstate> stage;
     for (int i = 0; i < stage.kStages; ++i, stage.Advance()) {
-      stage.control().full.init(2);
-      stage.control().done.init(4);
-      stage.control().empty.init(2);
+      stage.control().full.init(1 + 32);
+      stage.control().done.init(128);
+      stage.control().empty.init(64);
     }
-    stage.weights_full().init(4);
+    stage.weights_full().init(128);
     for (const CUtensorMap* map : {&params.maps.x, &params.maps.b, &params.maps.c}) {
       sm90::PrefetchTensorMap(*map);
     }
