@@ -51,6 +51,8 @@ def _served(op, variant, shape):
 
 def samples(name, variant, shapes, each=2):
     """Calls of the variant, under their cheapest schedules and under others in turn."""
+    if name == "moe":  # With so few tokens, the down product does the weighted sum.
+        shapes = [(3, *DECODE[1:]), *shapes]
     found = [s for shape in shapes for s in islice(_served(OPS[name], variant, shape), each)]
     return found or pytest.skip(f"{variant} serves no generated call on this GPU")
 

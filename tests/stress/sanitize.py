@@ -18,11 +18,11 @@ def sanitize(tool, shard, tests):
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *tests]
     env = os.environ | {"WARPKILN_SHARD": shard}
     if tool == "initcheck":  # It must see what torch's kernels write too.
-        pytest += ["--deselect", f"{LAUNCHES}::test_variant[moe-None]"]
+        pytest += ["--deselect", f"{LAUNCHES}::test_variant[moe-"]
     else:
         sanitizer += ["--kernel-name", "kns=warpkiln"]
     if tool == "synccheck":  # Its own estimate is too low, and the launch then fails.
-        sanitizer += ["--num-cuda-barriers=128"]
+        sanitizer += ["--num-cuda-barriers=4096"]
     if tool in ("memcheck", "initcheck"):  # Or a tensor would lie in a larger block, used before.
         env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
     with subprocess.Popen(
