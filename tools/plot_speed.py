@@ -18,12 +18,15 @@ class Panel(NamedTuple):
 
 
 def panels() -> Iterator[Panel]:
-    for model, ms in json.loads((FOLDER / "vllm-h100.json").read_text())["median_ms"].items():
-        yield Panel(f"vLLM, {model}", "stock", {batch: ms[f"{batch}x128"] for batch in (1, 16, 64)})
+    served = json.loads((FOLDER / "vllm.json").read_text())
+    for model, ms in served["median_ms"].items():
+        steps = {batch: ms[f"{batch}x128"] for batch in (1, 16, 64)}
+        yield Panel(f"{model}\nvLLM, {served['gpu'][model]}", "stock", steps)
     for result in json.loads((FOLDER / "model-h100.json").read_text())["results"]:
         if compiled := result["us"].get("transformers compiled"):
             times = {int(result["label"][:-2]): [compiled / 1e3, result["us"]["warpkiln"] / 1e3]}
-            yield Panel(f"transformers, {result['group'].split(',')[0]}", "compiled bf16", times)
+            model = result["group"].split(",")[0]
+            yield Panel(f"{model}\ntransformers, H100", "compiled bf16", times)
 
 
 def draw(axes: Axes, panel: Panel) -> None:
@@ -50,10 +53,10 @@ def main() -> None:
     drawn = list(panels())
     widths = [len(panel.ms) + 4 for panel in drawn]
     figure = Figure(figsize=(0.5 * sum(widths), 3.4), layout="constrained")
-    figure.suptitle("Tokens a second on an H100")
+    figure.suptitle("Tokens a second")
     for axes, panel in zip(figure.subplots(1, len(drawn), width_ratios=widths), drawn, strict=True):
         draw(axes, panel)
-    figure.savefig(FOLDER / "tokens-h100.png", dpi=90)
+    figure.savefig(FOLDER / "tokens.png", dpi=90)
 
 
 if __name__ == "__main__":
