@@ -38,6 +38,7 @@ struct Channel {
   // as long as those misses do. Before the wait the slot is only a guess, so it is read as
   // volatile.
   __device__ void Prefetch() const {
+#ifdef __CUDA_ARCH__  // AMD has no such hint.
     constexpr uint32_t kFewSequences = 16;
     if (!exists || op.sequences > kFewSequences) return;
     PrefetchLine(op.weight.At(channel));
@@ -49,6 +50,7 @@ struct Channel {
     for (uint32_t column = 0; slot < op.slots && column < op.length; ++column) {
       PrefetchLine(op.state.At(slot, channel, column));
     }
+#endif
   }
 
   // Reads what the tables say of the sequence. All lanes call it. Tokens that cu_seqlens leaves in
