@@ -52,7 +52,13 @@ struct Schedule {
 struct SimtLayout {
   static constexpr int kThreads = 256, kNarrow = 4, kWide = 16;
 
-  constexpr explicit SimtLayout(int dstate) : columns(dstate <= 32 ? kNarrow : kWide) {
+  static constexpr int UsualColumns(int dstate) { return dstate <= 32 ? kNarrow : kWide; }
+  // Every CTA decodes all of B and C, which few rows do not repay. So past this dstate, a thread
+  // may take as many columns as its registers hold.
+  static constexpr int kLongRow = 128;
+  static constexpr int MostColumns(bool decay_per_head) { return decay_per_head ? 64 : 32; }
+
+  constexpr SimtLayout(int dstate, int columns) : columns(columns) {
     while (columns << lane_bits < dstate) ++lane_bits;
   }
   constexpr int rows() const { return kThreads >> lane_bits; }
@@ -66,21 +72,25 @@ struct MmaLayout {
   static constexpr int kWarpRows = 16, kHelperWarps = 4, kMinStages = 3, kMaxStages = 6;
 
   static constexpr int PaddedDstate(int dstate) {
-    return dstate <= 64 ? 64 : dstate <= 128 ? 128 : 256;
+    return dstate <= 64 ? 64 : dstate <= 128 ? 128 : dstate <= 256 ? 256 : 512;
   }
+  // The warps that share a row, since one has registers for only 256 columns.
+  static constexpr int RowWarps(int dstate) { return dstate <= 256 ? 1 : 2; }
   // More warps would not have the registers.
-  static constexpr int MaxRows(int dstate) { return dstate <= 128 ? 128 : 64; }
+  static constexpr int MaxRows(int dstate) { return dstate <= 128 ? 128 : 64 / RowWarps(dstate); }
 
   constexpr MmaLayout(int dstate, int rows)
       : projection_row(2 * PaddedDstate(dstate) + 16),
         c(b + kChunkTokens * projection_row),
         x(c + kChunkTokens * projection_row),
         x_row(2 * rows + 16),
-        bytes(x + kChunkTokens * x_row) {}
+        sums(x + kChunkTokens * x_row),
+        bytes(sums + (RowWarps(dstate) - 1) * rows * kChunkTokens * sizeof(float)) {}
 
-  // Four floats for each token, then three blocks of 16 x 16 weights, then B, C and x.
+  // Four floats for each token, then three blocks of 16 x 16 weights, then B, C and x, and last
+  // what a row's second warp adds to the outputs.
   static constexpr int weights = 4 * 4 * kChunkTokens, b = weights + 3 * 512;
-  int projection_row, c, x, x_row, bytes;
+  int projection_row, c, x, x_row, sums, bytes;
 };
 
 // The Hopper kernel's shared memory, in bytes. A box is 64 tokens of 64 swizzled values.

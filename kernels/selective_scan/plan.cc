@@ -20,18 +20,28 @@ double PieceChunks(const Problem& problem, int splits) {
 
 const char* SimtRefusal(const Problem&, const DeviceFacts&) { return nullptr; }
 
-std::vector<Schedule> SimtSchedules(const Problem& problem, const DeviceFacts& device) {
-  const SimtLayout layout(problem.dstate);
+void AddSimtSchedules(const Problem& problem, const DeviceFacts& device, int columns,
+                      std::vector<Schedule>& schedules) {
+  const SimtLayout layout(problem.dstate, columns);
   const int64_t ctas = int64_t{problem.sequences} * problem.groups *
                        CeilDiv(problem.heads / problem.groups * problem.dim, layout.rows());
-  const double chunk_us = layout.columns == SimtLayout::kNarrow ? 4 : 5;
+  const double chunk_us = columns == SimtLayout::kNarrow ? 4
+                          : columns == SimtLayout::kWide ? 5
+                                                         : 10;
   // It ranks after the tensor cores, so that the error of a call does not depend on its sizes.
   constexpr double kRank = 1e6;
-  std::vector<Schedule> schedules;
   for (int splits = MostSplits(problem, ctas, 2 * device.sm_count); splits > 0; --splits) {
     const double waves = CeilDiv(ctas * splits, device.sm_count);
     const double pass = 3 + waves * PieceChunks(problem, splits) * chunk_us;
     schedules.push_back({float(kRank * (splits == 1 ? pass : 2 * pass)), layout.rows(), splits});
+  }
+}
+
+std::vector<Schedule> SimtSchedules(const Problem& problem, const DeviceFacts& device) {
+  std::vector<Schedule> schedules;
+  AddSimtSchedules(problem, device, SimtLayout::UsualColumns(problem.dstate), schedules);
+  if (problem.dstate > SimtLayout::kLongRow) {
+    AddSimtSchedules(problem, device, SimtLayout::MostColumns(problem.decay_per_head), schedules);
   }
   return schedules;
 }
@@ -40,9 +50,7 @@ std::vector<Schedule> SimtSchedules(const Problem& problem, const DeviceFacts& d
   if (!problem.decay_per_head) return "it needs A, dt and dt_bias of stride 0 within a head";
   if (!problem.narrow_inputs) return "it needs x, B and C all in bfloat16 or all in float16";
   if (problem.dim % 8) return "it needs a dim that is a multiple of 8";
-  if (problem.dstate == 0 || problem.dstate % 8 || problem.dstate > 256) {
-    return "it needs a dstate that is a multiple of 8, up to 256";
-  }
+  if (problem.dstate == 0 || problem.dstate % 8) return "it needs a dstate that is a multiple of 8";
   if (!problem.aligned) return "it needs contiguous rows of x, B and C, aligned to 16 bytes";
   return problem.state_in_pairs ? nullptr
                                 : "it needs contiguous state rows, aligned to two elements";
@@ -52,6 +60,7 @@ std::vector<Schedule> SimtSchedules(const Problem& problem, const DeviceFacts& d
 const char* WgmmaRefusal(const Problem& problem, const DeviceFacts& device) {
   if (device.arch != 90) return "it needs an sm_90 GPU";
   if (const char* reason = TensorCoreRefusal(problem)) return reason;
+  if (problem.dstate > 256) return "it needs a dstate of at most 256";
   if (!problem.bfloat16) return "it needs x and out in bfloat16";
   if (!problem.tma_addresses) return "it needs aligned rows of out, and strides below 2^40 bytes";
   if (problem.gated) return "it takes no z";
@@ -96,7 +105,8 @@ const char* MmaRefusal(const Problem& problem, const DeviceFacts& device) {
 
 double MmaMicroseconds(const Problem& problem, const DeviceFacts& device, int64_t ctas, int rows,
                        int splits) {
-  const double width = MmaLayout::PaddedDstate(problem.dstate) / 128., warps = rows / 16;
+  const double width = MmaLayout::PaddedDstate(problem.dstate) / 128.,
+               warps = rows / 16 * MmaLayout::RowWarps(problem.dstate);
   const double chunk_us = 0.38 + 0.35 * width + 0.1 * warps;
   const double waves = CeilDiv(ctas * splits, device.sm_count);
   const double work = waves * PieceChunks(problem, splits) * chunk_us, start = 1 + 3.5 * waves;

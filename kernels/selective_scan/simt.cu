@@ -3,19 +3,20 @@
 // and loads the next ones while it works through them.
 #include "kernels/device/grid.cuh"
 #include "kernels/selective_scan/piece.cuh"
+#include "kernels/ssu/quad.cuh"
 
 namespace warpkiln::selective_scan {
 namespace {
 
-using Quad = Vector<float, 4>;
+using ssu::Quad;
 
 constexpr int kThreads = SimtLayout::kThreads;
 constexpr int kMaxTokens = 16, kMaxRows = kThreads / 4;
-constexpr int kRowItems = kMaxTokens * kMaxRows / kThreads;
 
 struct Params {
   ssu::Tiling tiling;
   int lane_bits, token_bits;
+  ssu::Quads<4> state;  // It counts as packed only if its rows are whole quads.
   Pass pass;
   Operands op;
 };
@@ -26,7 +27,7 @@ struct alignas(8) Term {
 
 // The values of B, or of C, that a thread decodes at a time.
 template <int kColumns>
-constexpr int kColumnItems = kColumns / 2;
+constexpr int kColumnItems = std::min(kColumns / 2, 8);
 
 // Rows are padded, since neighbouring threads may decode neighbouring tokens.
 template <int kColumns>
@@ -80,11 +81,15 @@ struct Cursor {
 template <int kColumns, bool kDecayPerHead>
 __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant__ Params params) {
   constexpr int kItems = kColumnItems<kColumns>;
+  // Long rows leave a stage room for at most half as many tokens.
+  constexpr int kRowItems =
+      kMaxTokens * kMaxRows / kThreads / (kColumns > SimtLayout::kWide ? 2 : 1);
   Stage<kColumns>& stage = *DynamicShared<Stage<kColumns>>();
   const Operands& op = params.op;
   const ssu::Tile tile = params.tiling.Locate(op, blockIdx.x);
   const int lane_bits = params.lane_bits, token_bits = params.token_bits;
-  const int row_bits = 8 - lane_bits, column_bits = lane_bits + (kColumns == 4 ? 2 : 4);
+  const int row_bits = 8 - lane_bits,
+            column_bits = lane_bits + std::countr_zero(unsigned{kColumns});
   const uint32_t stage_tokens = 1 << token_bits, token_values = (1 << column_bits) + 4;
   AwaitPreviousKernel();
   const Piece piece(op, tile, params.pass);
@@ -100,10 +105,25 @@ __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant_
   constexpr int kRates = kDecayPerHead ? 1 : kColumns;
   float state[kColumns], rates[kRates];
 #pragma unroll
-  for (int i = 0; i < kColumns; ++i) {
-    if (i < kRates) rates[i] = kLog2E * LoadOrZero(op.a, holds(i), head, channel, column(i));
-    state[i] = LoadOrZero(op.state, holds(i) && piece.initial_slot >= 0, piece.initial_slot, head,
-                          channel, column(i));
+  for (int i = 0; i < kRates; ++i) {
+    rates[i] = kLog2E * LoadOrZero(op.a, holds(i), head, channel, column(i));
+  }
+  const auto is_given = [&](int i) { return holds(i) && piece.initial_slot >= 0; };
+  if (params.state.packed) {
+    Packet quads[kColumns / 4] = {};
+#pragma unroll
+    for (int i = 0; i < kColumns; i += 4) {
+      if (is_given(i))
+        quads[i / 4] = FetchQuad(params.state, piece.initial_slot, head, channel, column(i));
+    }
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i)
+      state[i] = DecodeQuad(params.state, quads[i / 4]).values[i % 4];
+  } else {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+      state[i] = LoadOrZero(op.state, is_given(i), piece.initial_slot, head, channel, column(i));
+    }
   }
   if (params.pass.second && holds(0)) {
 #pragma unroll 1
@@ -119,6 +139,14 @@ __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant_
     }
   }
   const auto store = [&](int slot) {
+    if (params.state.packed) {
+#pragma unroll
+      for (int i = 0; i < kColumns; i += 4) {
+        const Quad quad{{state[i], state[i + 1], state[i + 2], state[i + 3]}};
+        if (holds(i)) StoreQuad(params.state, quad, slot, head, channel, column(i));
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kColumns; ++i) {
       if (!holds(i)) continue;
@@ -268,23 +296,29 @@ __global__ void __launch_bounds__(kThreads, 1) Recurrence(const __grid_constant_
 
 template <int kColumns, bool kDecayPerHead>
 void LaunchWith(const Operands& op, const Schedule& schedule, Stream stream) {
-  const SimtLayout layout(op.dstate);
+  const SimtLayout layout(op.dstate, kColumns);
   const int fitting = kColumnItems<kColumns> * kThreads / (kColumns << layout.lane_bits);
   const int token_bits = std::countr_zero(unsigned(std::min(fitting, kMaxTokens)));
-  const Params params{ssu::Tiling(op, layout.rows()), layout.lane_bits, token_bits, {}, op};
+  Params params{ssu::Tiling(op, layout.rows()), layout.lane_bits, token_bits, op.state, {}, op};
+  params.state.packed &= op.dstate % 4 == 0;
   LaunchPasses<Recurrence<kColumns, kDecayPerHead>>(
       {params.tiling.Blocks(op), kThreads, sizeof(Stage<kColumns>)}, params, schedule.splits,
       stream);
 }
 
+template <bool kDecayPerHead>
+void LaunchFor(const Operands& op, const Schedule& schedule, Stream stream) {
+  const SimtLayout usual(op.dstate, SimtLayout::UsualColumns(op.dstate));
+  (usual.columns == SimtLayout::kNarrow ? LaunchWith<SimtLayout::kNarrow, false>
+   : usual.rows() == schedule.rows
+       ? LaunchWith<SimtLayout::kWide, kDecayPerHead>
+       : LaunchWith<SimtLayout::MostColumns(kDecayPerHead), kDecayPerHead>)(op, schedule, stream);
+}
+
 }  // namespace
 
 void LaunchSimt(const Operands& op, const Schedule& schedule, Stream stream) {
-  if (SimtLayout(op.dstate).columns == SimtLayout::kNarrow) {
-    return LaunchWith<SimtLayout::kNarrow, false>(op, schedule, stream);
-  }
-  (op.decay_per_head ? LaunchWith<SimtLayout::kWide, true>
-                     : LaunchWith<SimtLayout::kWide, false>)(op, schedule, stream);
+  (op.decay_per_head ? LaunchFor<true> : LaunchFor<false>)(op, schedule, stream);
 }
 
 }  // namespace warpkiln::selective_scan

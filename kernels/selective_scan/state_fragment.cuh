@@ -63,13 +63,13 @@ __device__ __forceinline__ float SumUpToThisLane(float value) {
   return value;
 }
 
-template <int kDstate>
+template <int kColumns>
 class StateFragment {
  public:
   // `first` is the warp's first row in the tile.
   __device__ StateFragment(const Operands& op, const HeadTile& tile, const Piece& piece,
-                           uint32_t first)
-      : op_(op), tile_(tile), piece_(piece), first_(first) {}
+                           uint32_t first, uint32_t first_column = 0)
+      : op_(op), tile_(tile), piece_(piece), first_(first), first_column_(first_column) {}
 
   // The state that the piece starts from.
   __device__ void Load(bool second_pass) {
@@ -91,7 +91,7 @@ class StateFragment {
   __device__ void EndPiece(float decay) {
     if (piece_.feeds_second_pass) {
       StoreAs<float, kWorkspacePairs>(InWorkspace(piece_.index));
-      if (threadIdx.x % 32 == 0 && first_ < tile_.rows) {
+      if (threadIdx.x % 32 == 0 && first_column_ == 0 && first_ < tile_.rows) {
         piece_.DecayOf(piece_.index, tile_.first_row + first_) = decay;
       }
     } else if (piece_.final_slot >= 0) {
@@ -99,7 +99,7 @@ class StateFragment {
     }
   }
 
-  // Columns 16k to 16k + 15. Their accumulators have the layout of an operand.
+  // The warp's columns 16k to 16k + 15. Their accumulators have the layout of an operand.
   __device__ void Pack(int k, Fragment& fragment) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -108,7 +108,7 @@ class StateFragment {
     }
   }
 
-  float values[kDstate / 8][4] = {};  // For each 8 columns, as in sm80/mma.cuh.
+  float values[kColumns / 8][4] = {};  // For each 8 columns, as in sm80/mma.cuh.
 
  private:
   // From one of a thread's pairs to its next.
@@ -136,12 +136,12 @@ class StateFragment {
   __device__ void ForEachPair(Stored rows, Body body) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      auto* const pairs =
-          reinterpret_cast<Vector<T, 2>*>(rows.data + 8 * half * rows.stride) + threadIdx.x % 4;
+      auto* const pairs = reinterpret_cast<Vector<T, 2>*>(rows.data + 8 * half * rows.stride) +
+                          kStep * (first_column_ / 8) + threadIdx.x % 4;
 #pragma unroll
-      for (int n = 0; n < kDstate / 8; ++n) {
+      for (int n = 0; n < kColumns / 8; ++n) {
         body(pairs + kStep * n, &values[n][2 * half],
-             first_ + 8 * half < tile_.rows && 8 * n < op_.dstate);
+             first_ + 8 * half < tile_.rows && first_column_ + 8 * n < op_.dstate);
       }
     }
   }
@@ -172,7 +172,7 @@ class StateFragment {
   const Operands& op_;
   const HeadTile& tile_;
   const Piece& piece_;
-  const uint32_t first_;
+  const uint32_t first_, first_column_;
 };
 
 }  // namespace warpkiln::selective_scan

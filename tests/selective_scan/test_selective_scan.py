@@ -46,7 +46,8 @@ def kernels_for(call):
     for labels in SCAN.schedules(call, _C.device_facts(0)).values():
         kinds = collections.defaultdict(list)
         for label in labels:
-            kinds["splits=1," in label, label.partition("cluster=")[2]].append(label)
+            layout = label.partition(",")[0] if label.startswith("simt") else None
+            kinds["splits=1," in label, label.partition("cluster=")[2], layout].append(label)
         kernels += [some[end] for some in kinds.values() for end in (0, -1)]
     return list(dict.fromkeys(kernels))
 
@@ -74,19 +75,30 @@ def uses_cores(call, kernel=None):
 
 
 @pytest.mark.parametrize(
-    ("dim", "dstate"), [(64, 128), (80, 128), (128, 256), (24, 16), (136, 72), (5, 37), (8, 500)]
+    ("dim", "dstate"),
+    [
+        (64, 128),
+        (80, 128),
+        (128, 256),
+        (24, 16),
+        (136, 72),
+        (5, 37),
+        (8, 500),
+        (40, 512),
+        (24, 264),
+    ],
 )
 def test_mamba2(make_call, dim, dstate):
     check(make_call(dim=dim, columns=dstate, batch=1, tokens=130))
 
 
-@pytest.mark.parametrize("dstate", [128, 200])
+@pytest.mark.parametrize("dstate", [128, 200, 328])
 def test_more_chunks_than_stages(make_call, dstate):
     options = {"keeps_chunks": True, "chunk_size": 128, "chunks": 5, "groups": 1, "dim": 8}
     check(make_call([0, 800], columns=dstate, **options))
 
 
-@pytest.mark.parametrize("dstate", [0, 3, 16, 32, 64])
+@pytest.mark.parametrize("dstate", [0, 3, 16, 32, 64, 130, 512])
 def test_mamba1(device, dstate):
     check(new_call(device, per_channel=True, dim=100, columns=dstate))
 

@@ -20,10 +20,12 @@ struct Params {
   Operands op;
 };
 
-constexpr int Threads(int rows) { return kHelperThreads + rows / MmaLayout::kWarpRows * 32; }
+constexpr int Threads(int dstate, int rows) {
+  return kHelperThreads + rows / MmaLayout::kWarpRows * MmaLayout::RowWarps(dstate) * 32;
+}
 
 template <int kDstate>
-__global__ void __launch_bounds__(Threads(MmaLayout::MaxRows(kDstate)), 1)
+__global__ void __launch_bounds__(Threads(kDstate, MmaLayout::MaxRows(kDstate)), 1)
     Chunked(const __grid_constant__ Params params) {
   const HeadTile tile = params.tiling.Locate(params.op, blockIdx.x);
   AwaitPreviousKernel();
@@ -42,11 +44,13 @@ __global__ void __launch_bounds__(Threads(MmaLayout::MaxRows(kDstate)), 1)
 void LaunchMma(const Operands& op, const Schedule& schedule, Stream stream) {
   const Params params{
       MmaLayout(op.dstate, schedule.rows), HeadTiling(op, schedule.rows), schedule.stages, {}, op};
-  const LaunchShape shape{params.tiling.Blocks(op), Threads(schedule.rows), schedule.shared_bytes};
+  const LaunchShape shape{params.tiling.Blocks(op), Threads(op.dstate, schedule.rows),
+                          schedule.shared_bytes};
   const int dstate = MmaLayout::PaddedDstate(op.dstate);
   (dstate == 64    ? LaunchPasses<Chunked<64>, Params>
    : dstate == 128 ? LaunchPasses<Chunked<128>, Params>
-                   : LaunchPasses<Chunked<256>, Params>)(shape, params, schedule.splits, stream);
+   : dstate == 256 ? LaunchPasses<Chunked<256>, Params>
+                   : LaunchPasses<Chunked<512>, Params>)(shape, params, schedule.splits, stream);
 }
 
 }  // namespace warpkiln::selective_scan

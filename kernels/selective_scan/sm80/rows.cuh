@@ -1,4 +1,4 @@
-// A warp that holds 16 rows of the state, as the accumulators of mma.sync.
+// A warp that holds 16 rows of the state, or half of each, as the accumulators of mma.sync.
 #pragma once
 
 #include "kernels/selective_scan/sm80/stage.cuh"
@@ -10,6 +10,7 @@ template <int kDstate>
 class StateRows {
   static constexpr int kRowBytes = MmaLayout(kDstate, 0).projection_row;
   static constexpr int kC = MmaLayout(kDstate, 0).c, kX = MmaLayout(kDstate, 0).x;
+  static constexpr int kRowWarps = MmaLayout::RowWarps(kDstate), kColumns = kDstate / kRowWarps;
 
  public:
   __device__ StateRows(const Operands& op, const MmaLayout& layout, const HeadTile& tile,
@@ -18,11 +19,12 @@ class StateRows {
         layout_(layout),
         tile_(tile),
         piece_(piece),
-        first_((threadIdx.x - kHelperThreads) / 32 * MmaLayout::kWarpRows),
+        first_((threadIdx.x - kHelperThreads) / (32 * kRowWarps) * MmaLayout::kWarpRows),
+        first_column_(threadIdx.x / 32 % kRowWarps * kColumns),
         g_(threadIdx.x % 32 / 4),
         t_(threadIdx.x % 4),
         quad_(first_ + t_ % 2 * 8 + t_ / 2 * 4),
-        state_(op, tile, piece, first_) {}
+        state_(op, tile, piece, first_, first_column_) {}
 
   __device__ void Run(int stages, bool second_pass) {
     ssu::Quad skip_weights = {};
@@ -50,7 +52,7 @@ class StateRows {
       float y[2][2][4] = {};
       if (piece_.has_outputs) FindOutputs(stage, x, y);
       Advance(stage, x, decay);
-      if (piece_.has_outputs) WriteOutputs(stage, done, y, skip_weights);
+      if (piece_.has_outputs && first_column_ == 0) WriteOutputs(stage, done, y, skip_weights);
       state_.EndChunk(done + kChunkTokens);
       HandOver();
     }
@@ -58,22 +60,27 @@ class StateRows {
   }
 
  private:
+  // Of B or C, for ldmatrix.
+  __device__ uint32_t OwnColumns(const Stage& stage, int offset) const {
+    return stage.address() + offset + DownFirst(kRowBytes) + 2 * first_column_;
+  }
+
   // y[m][h] has tokens 16m to 16m + 15 as rows, and channels 8h to 8h + 7 as columns.
   __device__ void FindOutputs(const Stage& stage, const Fragment (&x)[2], float (&y)[2][2][4]) {
     // From the state that the chunk starts with.
 #pragma unroll
-    for (int k = 0; k < kDstate / 16; ++k) {
+    for (int k = 0; k < kColumns / 16; ++k) {
       Fragment state;
       state_.Pack(k, state);
 #pragma unroll
       for (int m = 0; m < 2; ++m) {
         Fragment c;
-        sm80::LoadMatrices(
-            stage.address() + kC + DownFirst(kRowBytes) + 16 * m * kRowBytes + 32 * k, c);
+        sm80::LoadMatrices(OwnColumns(stage, kC) + 16 * m * kRowBytes + 32 * k, c);
         Mma(y[m][0], c, state[0], state[2]);
         Mma(y[m][1], c, state[1], state[3]);
       }
     }
+    if constexpr (kRowWarps > 1) AddHalves(stage, y);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       y[i / 8][i / 4 % 2][i % 4] *= stage.scalars().from_start[i / 8 * 16 + i % 4 / 2 * 8 + g_];
@@ -90,9 +97,19 @@ class StateRows {
     }
   }
 
+  // The warp with a row's first columns gets the sums over all of them.
+  __device__ void AddHalves(const Stage& stage, float (&y)[2][2][4]) const {
+    float* const sums = &stage.At<float>(layout_.sums) + first_ * kChunkTokens + threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; first_column_ > 0 && i < 16; ++i) sums[32 * i] = y[i / 8][i / 4 % 2][i % 4];
+    asm volatile("barrier.sync 2, %0;" ::"r"(blockDim.x - kHelperThreads) : "memory");
+#pragma unroll
+    for (int i = 0; first_column_ == 0 && i < 16; ++i) y[i / 8][i / 4 % 2][i % 4] += sums[32 * i];
+  }
+
   __device__ void Advance(const Stage& stage, const Fragment (&x)[2], float decay) {
 #pragma unroll
-    for (int i = 0; i < kDstate / 2; ++i) state_.values[i / 4][i % 4] *= decay;
+    for (int i = 0; i < kColumns / 2; ++i) state_.values[i / 4][i % 4] *= decay;
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
       Fragment inputs;
@@ -104,10 +121,9 @@ class StateRows {
         inputs[i] = Round(pair.x * weights.x, pair.y * weights.y);
       }
 #pragma unroll
-      for (int n = 0; n < kDstate / 16; ++n) {
+      for (int n = 0; n < kColumns / 16; ++n) {
         Fragment b;
-        sm80::LoadMatrices<true>(
-            stage.address() + MmaLayout::b + DownFirst(kRowBytes) + 16 * k * kRowBytes + 32 * n, b);
+        sm80::LoadMatrices<true>(OwnColumns(stage, MmaLayout::b) + 16 * k * kRowBytes + 32 * n, b);
         Mma(state_.values[2 * n], inputs, b[0], b[1]);
         Mma(state_.values[2 * n + 1], inputs, b[2], b[3]);
       }
@@ -179,9 +195,10 @@ class StateRows {
   const HeadTile& tile_;
   const Piece& piece_;
   const uint32_t first_;  // This warp's first row in the tile.
+  const uint32_t first_column_;
   const uint32_t g_, t_;  // As in sm80/mma.cuh.
   const uint32_t quad_;  // The first of the four rows of the tile whose outputs this thread writes.
-  StateFragment<kDstate> state_;
+  StateFragment<kColumns> state_;
 };
 
 }  // namespace warpkiln::selective_scan

@@ -17,7 +17,7 @@ def _sizes(draw: Draw, per_channel: bool) -> Shape:
     groups = 1 if per_channel else draw.option("groups", [2, 1, 1, 3])
     heads = 1 if per_channel else groups * draw.size("heads", 3, least=1)
     dim = draw.size("dim", 600 if per_channel else 160, 1 if odd else draw.choice([8, 16]))
-    common = [16, 16, 8, 64] if per_channel else [128, 128, 16, 64, 256, 72, 200]
+    common = [16, 16, 8, 64, 160] if per_channel else [128, 128, 16, 64, 256, 72, 200, 392]
     dstate = min(draw.size("dstate", 500), _MOST_DSTATE) if odd else draw.option("columns", common)
     return heads, dim, dstate, groups
 
