@@ -17,11 +17,22 @@ struct CombineParams {
   const int *tokens, *rows;
   bool is_known_early;
   int topk, hidden;
-  Matrix from;  // Its rows are padded to whole runs.
+  Matrix from;  // Its runs are aligned.
   RowAccess<T, kVectors> out, acc;
   bool has_acc, acc_is_like_out;
   Rows any_acc;
   Choices choices;
+
+  __device__ Packet Result(int row, int col) const {
+    const T* first = static_cast<const T*>(from.data) + row * from.row_stride + col;
+    if (kVectors || col + kRun <= hidden) return *reinterpret_cast<const Packet*>(first);
+    Run<T> run{};
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      if (col + i < hidden) run.values[i] = first[i];
+    }
+    return BitCast<Packet>(run);
+  }
 
   __device__ Run<float> Acc(int token, int col) const {
     if (acc_is_like_out) return Convert<float>(acc.Load(token, col));
@@ -70,10 +81,7 @@ __global__ void __launch_bounds__(kThreads, kVectors ? 6 : 1)
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
         const int row = __shfl_sync(~0u, own.row, j);
-        runs[j] = row < 0 || col >= p.hidden
-                      ? Packet{}
-                      : *reinterpret_cast<const Packet*>(static_cast<const T*>(p.from.data) +
-                                                         row * p.from.row_stride + col);
+        runs[j] = row < 0 || col >= p.hidden ? Packet{} : p.Result(row, col);
       }
       first += kInFlight;
       next = first < p.topk ? fetch(token, first) : fetch(token + gridDim.y, 0);

@@ -51,16 +51,22 @@ __global__ void __launch_bounds__(kThreads)
   const int lane = threadIdx.x % kTeamLanes, col = col_block * kFp8BlockSize + lane * kRun;
   if (p.admits_first) AdmitNextKernel();
   AwaitPreviousKernel();
+  const auto row = [&](int i) { return min(first_row + i, p.rows - 1); };
+  bool is_unused[kDepth] = {};  // Such a row may never have been written.
   if (p.used.counts) {
     // For the whole block, since the teams of a warp exchange their maxima together.
     const uint64_t first_item = uint64_t{blockIdx.x} * kTeams;
     const int last_row = (first_item + kTeams - 1) / p.col_blocks * kDepth + kDepth - 1;
     if (p.used.HasNone(first_item / p.col_blocks * kDepth, min(last_row, p.rows - 1))) return;
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i) is_unused[i] = p.used.HasNone(row(i), row(i));
   }
 
-  Vector<T, 2 * kRun> shares[kDepth];
+  Vector<T, 2 * kRun> shares[kDepth] = {};
 #pragma unroll
-  for (int i = 0; i < kDepth; ++i) shares[i] = p.Load(min(first_row + i, p.rows - 1), col);
+  for (int i = 0; i < kDepth; ++i) {
+    if (!is_unused[i]) shares[i] = p.Load(row(i), col);
+  }
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
     const Fp8Scale scale(MaxOverLanes<kTeamLanes>(AbsMax(shares[i])), p.pow2);

@@ -10,6 +10,8 @@ from pathlib import Path
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 ROOT = Path(__file__).absolute().parents[2]
 LAUNCHES = "tests/stress/test_launches.py"
+# initcheck does not see what TMA stores, so these variants of moe have a test of their own.
+STORE_BY_TMA = ["sorted", "sm90_gathering"]
 
 
 def sanitize(tool, shard, tests):
@@ -18,7 +20,7 @@ def sanitize(tool, shard, tests):
     pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *tests]
     env = os.environ | {"WARPKILN_SHARD": shard}
     if tool == "initcheck":  # It must see what torch's kernels write too.
-        pytest += ["--deselect", f"{LAUNCHES}::test_variant[moe-"]
+        pytest += [f"--deselect={LAUNCHES}::test_variant[moe-{name}]" for name in STORE_BY_TMA]
     else:
         sanitizer += ["--kernel-name", "kns=warpkiln"]
     if tool == "synccheck":  # Its own estimate is too low, and the launch then fails.

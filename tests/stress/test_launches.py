@@ -4,13 +4,16 @@ Guard bands would hide a stray access from the sanitizers, so there are none. Th
 the CPU, where the sanitizers do not slow it.
 """
 
+from itertools import islice
+
 import pytest
 import torch
 
 from tests.stress.ops import DECODE, OPS, PREFILL, WAVES, Sample, for_each_variant, samples
+from tests.stress.sanitize import STORE_BY_TMA
 from tests.support.tensors import placed
-from warpkiln._check.cases import Case, moved
-from warpkiln._check.moe_bounds import assert_near_reference
+from warpkiln import _C
+from warpkiln._check.cases import Case
 from warpkiln.ops._kernels import record_kernels
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
@@ -31,27 +34,33 @@ def test_variant(name, variant):
         assert launches and (not variant or expected in {kernel for _, kernel in launches})
 
 
-def check_moe(call):
-    """The bound for each element would run more products on the GPU, which initcheck reports."""
-    OPS["moe"].run(call)
-    given = moved(call, "cpu")
-    got = given.pop("out")
-    assert got.isfinite().all()
-    assert_near_reference(got, given)
-
-
 def test_moe_reads_no_row_of_a_skipped_pair_that_it_did_not_write():
     calls = (Sample(OPS["moe"], seed, (70, 288, 160)).call() for seed in range(100))
     call = next(c for c in calls if c["format"] != "fp8" and c["x"].dtype == torch.float16)
     call["topk_ids"][::2] = -1
-    check_moe(call)
+    Case(OPS["moe"], call).run("cuda", None)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_moe_without_tma_stores(seed):
-    """initcheck does not see what TMA stores. FP8 products of these widths store in other ways."""
-    call = Sample(OPS["moe"], seed, (70, 288, 160)).call()
-    if call["format"] == "fp8":
-        call = Sample(OPS["moe"], seed, (70, 290, 163)).call()
-        call |= {name: placed(call[name], "padded") for name in ("w_up", "w_down")}
-    check_moe(call)
+def moe_call_without_tma_stores(seed, inner):
+    """Only FP8 products store by TMA, and not if their rows end within a run of 16 bytes."""
+    call = Sample(OPS["moe"], seed, (140, 288, 160)).call()
+    if call["format"] != "fp8":
+        return call
+    call = Sample(OPS["moe"], seed, (140, 290, inner)).call()
+    return call | {name: placed(call[name], "padded") for name in ("w_up", "w_down")}
+
+
+@pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.parametrize("variant", STORE_BY_TMA)
+def test_moe_without_tma_stores(variant, skips):
+    op, facts = OPS["moe"], _C.device_facts(0)
+    inner = 256 if variant == "sm90_gathering" else 163  # Its up product stores in another way.
+    calls = (moe_call_without_tma_stores(seed, inner) for seed in range(64))
+    served = list(islice((call for call in calls if variant in op.schedules(call, facts)), 8))
+    if not served:
+        assert facts.arch != 90
+        pytest.skip(f"{variant} serves no generated call on this GPU")
+    for call in served:
+        if skips:
+            call["topk_ids"][::3] = -1
+        Case(op, call).run("cuda", variant)
