@@ -33,20 +33,15 @@ class Choices {
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) experts[i] = ids[i].Below(id_limit_);
-    if (!map_) return;
-#pragma unroll
-    for (int& expert : experts) expert = expert < 0 ? -1 : map_[expert * map_stride_];
-#pragma unroll
-    for (int& expert : experts) expert = uint32_t(expert) < uint32_t(experts_) ? expert : -1;
+    Localise(experts);
   }
 
   // The same for one pair. Its address can be found before the previous kernel has ended.
   __device__ const char* IdOf(int pair) const { return At(ids_, pair); }
   __device__ int ExpertAt(const char* id) const {
-    const int expert = FetchIndex(id, ids_.dtype()).Below(id_limit_);
-    if (!map_ || expert < 0) return expert;
-    const int place = map_[expert * map_stride_];
-    return uint32_t(place) < uint32_t(experts_) ? place : -1;
+    int expert[] = {FetchIndex(id, ids_.dtype()).Below(id_limit_)};
+    Localise(expert);
+    return expert[0];
   }
 
   // In two steps, so that several loads can be in flight.
@@ -56,6 +51,16 @@ class Choices {
   __device__ float DecodeWeight(uint32_t bits) const { return DecodeFloat(bits, weights_.dtype()); }
 
  private:
+  // From the router's numbers to this rank's.
+  template <int N>
+  __device__ __forceinline__ void Localise(int (&experts)[N]) const {
+    if (!map_) return;
+#pragma unroll
+    for (int& expert : experts) expert = expert < 0 ? -1 : map_[expert * map_stride_];
+#pragma unroll
+    for (int& expert : experts) expert = uint32_t(expert) < uint32_t(experts_) ? expert : -1;
+  }
+
   __device__ const char* At(const Rows& rows, int pair) const {
     const auto [token, slot] = topk_.Divide(pair);
     return static_cast<const char*>(rows.data()) + rows.Offset(token, slot) * SizeOf(rows.dtype());

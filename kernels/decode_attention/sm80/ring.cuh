@@ -103,8 +103,8 @@ class Ring {
     const char* const entry =
         op_.block_table.At(work_.sequence, op_.page_size.Divide(position).quotient);
     const bool exists = byte == 0 || op_.block_table.dtype == DType::kInt64;
-    sm80::CopyPartOfWordAsync(SharedAddress(PageOffset(stage) + byte), entry + (exists ? byte : 0),
-                              exists ? 4 : 0);
+    sm80::CopyPartAsync<4>(SharedAddress(PageOffset(stage) + byte), entry + (exists ? byte : 0),
+                           exists ? 4 : 0);
   }
 
   static __device__ char* RowOfLane(char* row, uint32_t lane) {

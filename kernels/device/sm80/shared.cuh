@@ -41,10 +41,18 @@ __device__ __forceinline__ void CopyChunkOrZerosAsync(uint32_t to, const void* f
   }
 }
 
-// Starts to copy the first `bytes` of a word, and to write zeros in place of the rest.
-__device__ __forceinline__ void CopyPartOfWordAsync(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
+// Starts to copy the first `bytes` of kSize, and to write zeros in place of the rest.
+template <int kSize, int kFetchBytes = 0>
+__device__ __forceinline__ void CopyPartAsync(uint32_t to, const void* from, int bytes) {
+  if constexpr (kFetchBytes == 0) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(bytes),
+                 "n"(kSize)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::%4B [%0], [%1], %3, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes), "n"(kSize), "n"(kFetchBytes)
+                 : "memory");
+  }
 }
 
 // Makes a group of the copies that this thread has started since the last one. It may be empty.

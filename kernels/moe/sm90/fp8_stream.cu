@@ -15,6 +15,8 @@ struct Fp8Loop {
   using Block = StreamBlock<kShape>;
   static constexpr int kDepth = Block::kDepth;
 
+  static bool MayEvict(const Matrix&) { return true; }
+
   static __device__ __forceinline__ void Multiply(const Block& block, const Params&,
                                                   const StreamTile&, int own_row, int,
                                                   matmul::Ring& ring, float (&sum)[kColumns / 2]) {

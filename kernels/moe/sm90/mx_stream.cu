@@ -16,6 +16,9 @@ class MxLoop {
   using Block = StreamBlock<kShape>;
   using Sum = float[Block::kColumns / 2];
 
+  // Once the scales have filled L2, it would drop a line that two steps share between them.
+  static bool MayEvict(const Matrix& weights) { return weights.RowsAlignedTo(kStepBytes); }
+
   static __device__ __forceinline__ void Multiply(const Block& block, const Params& own,
                                                   const StreamTile& tile, int own_row, int part,
                                                   matmul::Ring& ring, Sum& sum) {

@@ -120,9 +120,8 @@ class MxInputs {
       for (int first = 0; first < kSlotBytes; first += 32) {
         const int at = first + lane % 2 * 16;
         if (at >= before + kBytes) break;
-        asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to + at),
-                     "l"(from - before + at), "r"(min(max(left + before - at, 0), 16))
-                     : "memory");
+        sm80::CopyPartAsync<16, 256>(to + at, from - before + at,
+                                     min(max(left + before - at, 0), 16));
       }
       from += p_.product.epilogue.order[16] * own_.scale.strides[1], to += 16 * kSlotBytes;
     }

@@ -4,7 +4,8 @@
 // themselves, so the down product knows its weights before the up one has ended.
 //
 // A Loop has what depends on the format: kShape, its own Params, the class Inputs that fills a
-// stage with all but its weights, and Multiply, which takes a warp through the stages of a tile.
+// stage with all but its weights, Multiply, which takes a warp through the stages of a tile, and
+// MayEvict, which tells whether L2 may drop its weights first.
 #pragma once
 
 #include "kernels/common/log.h"
@@ -146,9 +147,7 @@ struct StreamLaunch {
         .experts = problem.experts,
         .rows = rows,
         .steps = int(CeilDiv(b.shape[2], kStepBytes)),
-        // Once MX scales have filled L2, it would drop a line that two steps share between them.
-        .evicts_weights =
-            problem.format.is_fp8() || MatrixStack::Of(b).first.RowsAlignedTo(kStepBytes),
+        .evicts_weights = Loop::MayEvict(MatrixStack::Of(b).first),
         .tiles = Divisor(tiles),
         .waits_late = follows_own_kernel,
         // Down blocks would replace those that have no tile, and their loads would delay the
