@@ -34,7 +34,8 @@ const Torch& GetTorch() {
     py::object type = module.attr("Tensor");
     const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
     if (!PyCapsule_CheckExact(capsule.ptr())) {
-      Fail<UnsupportedError>("warpkiln needs torch 2.10 or later");
+      Fail<UnsupportedError>(
+          "warpkiln needs torch 2.10 or later, which on Iluvatar means CoreX 4.5");
     }
     py::object parameter = module.attr("nn").attr("Parameter"), is_neg = type.attr("is_neg");
     return Torch{reinterpret_cast<PyTypeObject*>(type.release().ptr()),

@@ -1,5 +1,6 @@
 """`warpkiln check`: that it passes good kernels, fails bad ones, and survives the worst."""
 
+import contextlib
 import sys
 
 import pytest
@@ -49,6 +50,20 @@ def test_one_wrong_element_fails(op, monkeypatch):
     outcome = run_job(f"{op}:", "cpu")
     assert outcome.status == FAILED
     assert "AssertionError: 1 of " in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("chip", "a", "passes"),
+    [("gfx950", "e4m3", True), ("gfx950", torch.bfloat16, False), ("sm_90", "e4m3", False)],
+)
+def test_only_amds_scaled_instructions_have_the_wider_bound(chip, a, passes):
+    op = OPS["mx_gemm"]
+    call = op.example(0, a=a, b="e4m3", out_dtype=torch.float32)
+    verify = op.expect_on(chip)(call)
+    op.run(call)
+    call["out"] *= 1 + 2**-14
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match="are wrong"):
+        verify(call)
 
 
 def test_a_refusal_is_no_failure():

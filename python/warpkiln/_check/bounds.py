@@ -8,6 +8,8 @@ from torch import Tensor
 FP8_WORST_CASE = 2**-6
 FP8_RANDOM_DATA = 2**-9
 FLOAT32_RANDOM_DATA = 2**-18
+# For two MX operands on AMD's block-scaled matrix units. docs/amd.md derives these.
+SCALED_RANDOM_DATA = {"gfx950": 2**-13, "gfx1250": 2**-11}
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

@@ -7,18 +7,21 @@ from torch import Tensor
 
 from warpkiln._check.description import Call, Description, tensors_of
 from warpkiln._check.descriptions import OPS
+from warpkiln._info import arch_of
 
 
 class Case:
     def __init__(self, op: Description, call: Call, label: str = "") -> None:
         self._op, self._call, self.label = op, moved(call, "cpu"), label
-        self._verify = None if op.expects_on_device else op.expect(self._call)
+        self._verifier = functools.cache(lambda chip: op.expect_on(chip)(self._call))
 
     def run(self, device: str, kernel: str | None) -> None:
         call = moved(self._call, device)
-        verify = self._verify or self._op.expect(call)
+        chip = arch_of(torch.device(device).index or 0) if device != "cpu" else None
+        on_device = self._op.expects_on_device
+        verify = self._op.expect_on(chip)(call) if on_device else self._verifier(chip)
         self._op.run(call, kernel)
-        verify(moved(call, "cpu") if self._verify else call)
+        verify(call if on_device else moved(call, "cpu"))
 
 
 def moved(call: Call, device: str) -> Call:

@@ -1,7 +1,7 @@
 """What `warpkiln check`, the shared tests and the evidence table need to know of an op."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -43,10 +43,15 @@ class Description:
     plans: Callable[[Call, DeviceFacts], list[tuple[str, float]]] | None = None
     # Whether `expect` runs other ops of ours, and so needs the call on the device that will run it.
     expects_on_device: bool = False
+    # Stands in for `expect` on a chip whose instructions have a bound of their own.
+    expect_by_chip: Mapping[str, Callable[[Call], Verifier]] = field(default_factory=dict)
 
     def example(self, index: int, device: str = "cpu", version: int = 0, **pins: Any) -> Call:
         pins = {**self.examples[index], **pins}
         return self.make(Draw(index % len(self.examples), device, version, usual=True, **pins))
+
+    def expect_on(self, chip: str | None) -> Callable[[Call], Verifier]:
+        return self.expect_by_chip.get(chip or "", self.expect)
 
     def written(self, call: Call) -> list[str]:
         return [name for name in self.outputs + self.states if call.get(name) is not None]

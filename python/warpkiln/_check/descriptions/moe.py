@@ -99,7 +99,12 @@ DESCRIPTION = Description(
         {**_LAYER, "format": "e2m1", "activation": "gpt_oss", "bias": True},
     ],
     expect=_expect,
-    back_ends=back_ends.MX_PRODUCTS,
+    back_ends={
+        **back_ends.MX_PRODUCTS,
+        "sm_100": back_ends.BackEnd(
+            "TMA and tcgen05", "compiled only; its grouped products ran in an emulator"
+        ),
+    },
     poisonable=("x", "topk_weights", "down_bias", "acc"),
     elastic=("expert_map",),
     plans=lambda call, facts: products.planning("moe")(_CONSTANTS | call, facts),

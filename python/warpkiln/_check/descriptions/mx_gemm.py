@@ -1,10 +1,11 @@
+import functools
 from typing import Any
 
 import torch
 
 from warpkiln import reference
 from warpkiln._check import back_ends, bounds, products
-from warpkiln._check.description import Call, Description
+from warpkiln._check.description import Call, Description, Verifier
 from warpkiln._check.draws import HALVES, MX_FORMATS, Draw
 
 _A_KINDS: list[Any] = [*HALVES, *MX_FORMATS]
@@ -57,6 +58,12 @@ _NVFP4: list[dict[str, Any]] = [
     {"b": "nvfp4", "activation": "silu", "n": 336, "global_scale_dims": 2, "bias": True},
 ]
 
+
+def _expect_scaled(share: float, call: Call) -> Verifier:
+    is_scaled = all(call.get(f"{name}_format") in MX_FORMATS for name in "ab")
+    return products.expecting("mx_gemm", share if is_scaled else bounds.FLOAT32_RANDOM_DATA)(call)
+
+
 DESCRIPTION = Description(
     name="mx_gemm",
     make=_make,
@@ -72,4 +79,8 @@ DESCRIPTION = Description(
     back_ends=back_ends.MX_PRODUCTS,
     poisonable=products.OPERANDS,
     plans=products.planning("mx_gemm"),
+    expect_by_chip={
+        chip: functools.partial(_expect_scaled, share)
+        for chip, share in bounds.SCALED_RANDOM_DATA.items()
+    },
 )
