@@ -18,7 +18,7 @@ struct Problem {
   Activation activation;
   bool x_is_float16;
   bool weights_are_aligned;  // Rows are contiguous, and start at multiples of 16 bytes.
-  bool scales_run_along_k;   // Both are given, and a row's are contiguous. NVFP4's are whole words.
+  bool scales_run_along_k;   // Both are given, and a row's are contiguous. NVFP4's are whole pairs.
   bool up_has_row_scales, has_up_bias;
   bool batch_invariant;
   bool unused[3] = {};  // The cache of plans compares bytes, so none is padding.

@@ -52,7 +52,7 @@ std::span<const Variant> Variants() {
 Problem Describe(const MoeArgs& args) {
   const matmul::Format format = args.mx_format ? matmul::FormatOf(*args.mx_format) : matmul::kFp8;
   const auto runs_along_k = [&](const std::optional<TensorView>& scale) {
-    if (format.is_nvfp4()) return HasScaleRuns(*scale, 4);
+    if (format.is_nvfp4()) return HasScaleRuns(*scale, 2);
     return scale && (scale->strides[-1] == 1 || scale->shape[-1] == 1);
   };
   const int experts = args.w_up.shape[0];

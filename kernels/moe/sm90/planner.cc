@@ -77,7 +77,7 @@ const char* MxStreamRefusal(const Problem& problem, const DeviceFacts& device) {
     return "hidden and inner must be multiples of 32";
   }
   if (!problem.scales_run_along_k) {
-    return "the weights must have scales, with contiguous rows, at multiples of 4 bytes for NVFP4";
+    return "the weights must have scales, with contiguous rows, at even addresses for NVFP4";
   }
   return nullptr;
 }
