@@ -25,9 +25,7 @@ void AddSimtSchedules(const Problem& problem, const DeviceFacts& device, int col
   const SimtLayout layout(problem.dstate, columns);
   const int64_t ctas = int64_t{problem.sequences} * problem.groups *
                        CeilDiv(problem.heads / problem.groups * problem.dim, layout.rows());
-  const double chunk_us = columns == SimtLayout::kNarrow ? 4
-                          : columns == SimtLayout::kWide ? 5
-                                                         : 10;
+  const double chunk_us = 2.5 + 0.19 * columns + 0.028 * (columns << layout.lane_bits);
   // It ranks after the tensor cores, so that the error of a call does not depend on its sizes.
   constexpr double kRank = 1e6;
   for (int splits = MostSplits(problem, ctas, 2 * device.sm_count); splits > 0; --splits) {

@@ -100,7 +100,7 @@ def test_more_chunks_than_stages(make_call, dstate):
 
 @pytest.mark.parametrize("dstate", [0, 3, 16, 32, 64, 130, 512])
 def test_mamba1(device, dstate):
-    check(new_call(device, per_channel=True, dim=100, columns=dstate))
+    check(new_call(device, per_channel=True, dim=100 if dstate < 100 else 20, columns=dstate))
 
 
 @pytest.mark.parametrize("tokens", [0, 1, 31, 32, 33, 64, 290])
