@@ -83,7 +83,7 @@ Call Checked(const Fp8GroupedGemmArgs& args) {
   // Quantising every expert on the way would take a workspace as large as the weights.
   CheckDType({"b", args.b}, {DType::kE4M3});
   CheckRank({"b", args.b}, 3, 3, "(E, N, K)");
-  const Groups groups{args.offsets, args.counts};
+  const Groups groups{args.offsets, args.counts, args.row_experts, args.alignment};
   CheckGroups(groups, args.a, args.b.shape[0]);
   return Checked(args, groups);
 }

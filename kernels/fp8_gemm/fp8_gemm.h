@@ -38,10 +38,14 @@ struct Fp8GemmArgs {
 
 // Each group of rows of `a` meets its own expert. b is (E, N, K) e4m3, and b_scale and bias gain a
 // leading E too. Rows in no group are not read into any result, and stay untouched in `out`.
-// Exactly one of these is given, as int32 (E,). Values out of range are clamped.
+// Exactly one of the three tensors is given, as int32. The first two are (E,), and are clamped.
 struct Fp8GroupedGemmArgs : Fp8GemmArgs {
   std::optional<TensorView> offsets;  // Each group's end row, for an `a` of (T, K).
   std::optional<TensorView> counts;   // Each group's rows, for an `a` of (E, max_m, K).
+  // (T,), for an `a` of (T, K). Rows with a value outside 0..E-1 are padding, which becomes zero.
+  std::optional<TensorView> row_experts;
+  // With offsets, each group starts at the next multiple of this, after such padding.
+  int64_t alignment = 1;
 };
 
 // Enqueues the product on `stream`, with no synchronisation and no allocation.

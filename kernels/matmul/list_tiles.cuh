@@ -6,19 +6,17 @@
 namespace warpkiln {
 
 // A whole block fills one of the lists, with a thread for each group. All its threads call
-// rows_of(expert) at once, which gives that group's first and end row; past the last, equal ones.
+// rows_of(group) at once, which gives that group as one tall tile; past the last, an empty one.
 template <int kThreads, class RowsOfGroup>
-__device__ __forceinline__ void ListTiles(const RowTileLists& lists, bool second, int experts,
+__device__ __forceinline__ void ListTiles(const RowTileLists& lists, bool second, int groups,
                                           RowsOfGroup rows_of) {
   using Scan = BlockScan<kThreads>;
   __shared__ typename Scan::TempStorage scan;
   const RowTiles tiles = second ? lists.tiles[1] : lists.tiles[0];
   const int height = tiles.height;
   int listed = 0;
-  for (int first = 0; first < experts; first += kThreads) {
-    const int expert = first + threadIdx.x;
-    const int2 rows = rows_of(expert);
-    int row = rows.x, end_row = rows.y;
+  for (int first = 0; first < groups; first += kThreads) {
+    auto [expert, row, end_row] = rows_of(first + threadIdx.x);
     if (lists.count() > 1 && (end_row - row > lists.few_rows) != second) end_row = row;
     int before, total;
     Scan(scan).ExclusiveSum(CeilDiv(end_row - row, height), before, total);

@@ -75,8 +75,8 @@ Plans ChoosePlans(const Call& call, const Problem& problem, const DeviceFacts& d
   const bool masked = call.groups.counts.has_value();
   const int few_rows = masked ? 32 : 64;
   const int most_rows = std::min(problem.max_group_rows, call.likely_group_rows);
-  if (problem.experts && call.kernel.empty() && most_rows > 2 * few_rows &&
-      (masked || problem.m / problem.experts <= few_rows / 2)) {
+  if (problem.experts && !call.groups.row_experts && call.kernel.empty() &&
+      most_rows > 2 * few_rows && (masked || problem.m / problem.experts <= few_rows / 2)) {
     Problem few = problem, many = problem;
     few.m = std::min<int64_t>(problem.m, int64_t{problem.experts} * few_rows);
     few.max_group_rows = few_rows;

@@ -18,9 +18,10 @@ namespace warpkiln::matmul {
 // aligned if its rows are contiguous and start at multiples of 16 bytes.
 struct Problem {
   int m, n, k;
-  int experts = 0;     // 0 for a dense product.
-  int max_group_rows;  // M for a dense product.
-  int batch = 1;       // Of whole products, each with its own b.
+  int experts = 0;         // 0 for a dense product.
+  int further_groups = 0;  // At most, where an expert may have several.
+  int max_group_rows;      // M for a dense product.
+  int batch = 1;           // Of whole products, each with its own b.
   Format a_format, b_format;
   Activation activation = Activation::kNone;
   bool a_is_aligned = true, b_is_aligned = true;
@@ -41,7 +42,7 @@ struct Problem {
     return b_format.is_mx() && a_format.codes == DType::kFloat16 ? 2 : 1;
   }
   constexpr int max_row_tiles(int height) const {
-    return MaxRowTiles(m, std::max(experts, 1), max_group_rows, height);
+    return MaxRowTiles(m, std::max(experts, 1) + further_groups, max_group_rows, height);
   }
   // Whether a kernel can have b aligned. A copy of experts or of MX weights is never made.
   constexpr bool can_align_b() const { return b_is_aligned || (!experts && !b_format.is_mx()); }

@@ -28,9 +28,9 @@ struct RowTiles {
 };
 
 // The most tiles that `rows` rows in groups of at most `max_group_rows` can make.
-constexpr int MaxRowTiles(int rows, int experts, int max_group_rows, int height) {
-  return std::min({int64_t{rows}, int64_t{rows} / height + experts,
-                   int64_t{experts} * CeilDiv(max_group_rows, height)});
+constexpr int MaxRowTiles(int rows, int groups, int max_group_rows, int height) {
+  return std::min({int64_t{rows}, int64_t{rows} / height + groups,
+                   int64_t{groups} * CeilDiv(max_group_rows, height)});
 }
 
 constexpr size_t RowTileListBytes(int max_tiles) {
@@ -46,6 +46,13 @@ struct RowTileLists {
   constexpr int count() const { return tiles[1].list ? 2 : tiles[0].list ? 1 : 0; }
 };
 
-void LaunchListRowTiles(const Groups& groups, const RowTileLists& lists, Stream stream);
+// For the start of each run of row_experts, and the end of the last.
+inline size_t RunStartsBytes(const Groups& groups) {
+  return groups.row_experts ? (groups.row_experts->numel() + 1) * sizeof(int) : 0;
+}
+
+// It also zeroes the rows of padding in `out`.
+void LaunchListRowTiles(const Groups& groups, int experts, const RowTileLists& lists,
+                        int* run_starts, const TensorView& out, Stream stream);
 
 }  // namespace warpkiln

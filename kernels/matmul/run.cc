@@ -25,6 +25,7 @@ class Job {
       const size_t bytes = RowTileListBytes(own.max_row_tiles(tiles.height));
       tiles.list = static_cast<RowTile*>(arena.Take(bytes));
     }
+    run_starts_ = static_cast<int*>(arena.Take(RunStartsBytes(call.groups)));
     if (LeavesSums(problem, plans.first.schedule)) {
       const int layers = problem.batch * plans.first.schedule.parts;
       const int64_t pitch = RoundUp(problem.n, 4), area = problem.m * pitch;
@@ -35,7 +36,9 @@ class Job {
   const RowTileLists& lists() const { return lists_; }
 
   void Launch(Stream stream) const {
-    if (call_.groups && !call_.groups.are_listed) LaunchListRowTiles(call_.groups, lists_, stream);
+    if (call_.groups && !call_.groups.are_listed) {
+      LaunchListRowTiles(call_.groups, call_.b.shape[0], lists_, run_starts_, call_.out, stream);
+    }
     const Operands all = staging_.Prepare(stream);
     for (int i = 0; i < kernels(); ++i) {
       const auto& [variant, schedule] = plan(i);
@@ -63,6 +66,7 @@ class Job {
   const Plans& plans_;
   Staging staging_;
   RowTileLists lists_;
+  int* run_starts_;
   std::optional<MatrixStack> sums_;
 };
 
@@ -104,14 +108,19 @@ RowTileLists ListsOf(const Call& call, void* workspace) {
 
 void Run(const Call& call, Stream stream) {
   CheckOnGpu({"a", call.a});
-  if (!call.has_work()) return;
+  if (call.out.numel() == 0) return;
+  const DeviceGuard guard(call.a.device);
+  if (!call.has_work()) {  // There are no experts.
+    if (call.groups.has_padding())
+      LaunchListRowTiles(call.groups, 0, {}, nullptr, call.out, stream);
+    return;
+  }
   const Problem problem = Describe(call);
   Plans plans = ChoosePlans(call, problem, FactsOf(call.a.device));
   size_t bytes = BytesOf(call, problem, plans);
   FitWorkspace(call, problem, plans, bytes);
   Arena arena(Acquire(call.workspace, bytes));
   const Job job(call, problem, plans, arena);
-  const DeviceGuard guard(call.a.device);
   job.Launch(stream);
 }
 

@@ -15,6 +15,7 @@ void Validate(const Call& call) {
   const Arg a{"a", call.a}, a_scale{"a_scale", call.a_scale}, b{"b", call.b};
   const Arg b_scale{"b_scale", call.b_scale}, bias{"bias", call.bias}, acc{"acc", call.acc};
   const Arg offsets{"offsets", groups.offsets}, counts{"counts", groups.counts};
+  const Arg row_experts{"row_experts", groups.row_experts};
   const Arg global_scale{"b_global_scale", call.b_global_scale}, out{"out", call.out};
   for (const Arg& arg : {bias, acc, out}) {
     CheckDType(arg, {DType::kBFloat16, DType::kFloat16, DType::kFloat32});
@@ -32,13 +33,13 @@ void Validate(const Call& call) {
     Fail<ValueError>("b has N = ", n, ", expected an even N, because activation takes a gate row",
                      " and an up row for each column of the result");
   }
-  CheckShape(bias, groups ? Dims{groups.experts(), n} : Dims{n}, groups ? "(E, N)" : "(N,)");
+  CheckShape(bias, groups ? Dims{call.b.shape[0], n} : Dims{n}, groups ? "(E, N)" : "(N,)");
   for (const Arg& arg : {acc, out}) {
     CheckShape(arg, call.a.shape.With(-1, gated ? n / 2 : n), gated ? "(..., N / 2)" : "(..., N)");
   }
 
-  CheckMemory({a, b, a_scale, b_scale, global_scale, bias, acc, offsets, counts, out});
-  CheckWritable(out, {a, b, a_scale, b_scale, global_scale, bias, offsets, counts});
+  CheckMemory({a, b, a_scale, b_scale, global_scale, bias, acc, offsets, counts, row_experts, out});
+  CheckWritable(out, {a, b, a_scale, b_scale, global_scale, bias, offsets, counts, row_experts});
   if (call.acc && !AreSameElements(*call.acc, call.out)) CheckWritable(out, {acc});
   if (!call.kernel.empty()) FindVariant(call.variants, call.kernel);
 }

@@ -221,8 +221,8 @@ __global__ void __launch_bounds__(kThreads)
     }
     if (index >= params.up.count()) return;
     ListTiles<kThreads>(index < 0 ? params.down : params.up, index < 0 ? blockIdx.x : index,
-                        p.experts, [&](int expert) -> int2 {
-                          return {next_row[min(expert, p.experts)],
+                        p.experts, [&](int expert) -> RowTile {
+                          return {expert, next_row[min(expert, p.experts)],
                                   next_row[min(expert + 1, p.experts)]};
                         });
     return;

@@ -41,6 +41,9 @@ class Reader {
   TensorView Tensor(const char* name) { return View(Next(), name); }
   std::optional<TensorView> Optional(const char* name) { return OptionalView(Next(), name); }
   bool Option(const char* name) { return next_ < args_.size() && Flag(Next(), name); }
+  int64_t Number(const char* name, int64_t usual) {
+    return next_ < args_.size() ? Integer(Next(), name) : usual;
+  }
 
   // It also decides where the workspace comes from.
   template <class Args>
@@ -75,6 +78,9 @@ void Read(Reader& in, Args& args) {
   }
   in.ReadOptions(args);
   args.acc = in.Optional("acc");
+  if constexpr (std::is_same_v<Args, Fp8GroupedGemmArgs>) {
+    args.row_experts = in.Optional("row_experts"), args.alignment = in.Number("alignment", 1);
+  }
 }
 
 void Read(Reader& in, MxGemmArgs& args) {

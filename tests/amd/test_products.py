@@ -106,18 +106,28 @@ def test_fp8_every_ocp_code_in_either_operand():
 
 
 @pytest.mark.parametrize("kernel", ["amd_tile", "amd_small"])
-@pytest.mark.parametrize(("rows", "groups"), GROUPS, ids=["offsets", "counts"])
-def test_fp8_in_groups(rows, groups, kernel):
+@pytest.mark.parametrize(
+    ("rows", "groups", "alignment"),
+    [
+        *((*form, 1) for form in GROUPS),
+        (150, {"offsets": [0, 1, 1, 70, 140]}, 16),
+        (100, {"row_experts": [2] * 70 + [-1] * 20 + [0, 9, 1, 2, 2] * 2}, 1),
+    ],
+    ids=["offsets", "counts", "aligned", "row_experts"],
+)
+def test_fp8_in_groups(rows, groups, alignment, kernel):
     ((name, sizes),) = groups.items()
     first = Gemm.random(rows, 136, 304, "cpu")
-    experts = [Gemm.random(1, 136, 304, "cpu", bias=True, seed=seed) for seed in range(len(sizes))]
+    experts = [
+        Gemm.random(1, 136, 304, "cpu", bias=True, seed=seed) for seed in range(len(sizes[:5]))
+    ]
     b, b_scale, bias = (
         torch.stack([getattr(e, n) for e in experts]) for n in ("b", "b_scale", "bias")
     )
 
     def run(function, a, b, bias, dtype, **options):
         out = torch.full((*a.shape[:-1], 136), math.nan, dtype=dtype)
-        where = {name: torch.tensor(sizes, dtype=torch.int32)}
+        where = {name: torch.tensor(sizes, dtype=torch.int32), "alignment": alignment}
         return function(a, b, first.a_scale, b_scale, bias=bias, out=out, **where, **options)
 
     magnitudes = (tensor.float().abs() for tensor in (first.a, b, bias))

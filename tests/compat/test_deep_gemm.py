@@ -218,6 +218,21 @@ def test_launch_settings_are_remembered(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("psum", [False, True])
+def test_the_contiguous_layout_costs_one_kernel(psum):
+    ids, spans = contiguous_layout((130, 0, 1, 256), "cuda")
+    problem = Experts(len(ids), "cuda")
+    given = ids.new_tensor([span.stop for span in spans]) if psum else ids
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        deep_gemm.m_grouped_fp8_gemm_nt_contiguous(
+            problem.a, problem.b, problem.d, given, use_psum_layout=psum
+        )
+        torch.cuda.synchronize()
+    launches = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    assert len(launches) == 2 and "ListRowTiles" in launches[0], launches
+
+
+@pytest.mark.gpu
 def test_one_graph_serves_any_contiguous_layout():
     problem = Experts(512, "cuda")
     given = torch.zeros(512, dtype=torch.int32, device="cuda")

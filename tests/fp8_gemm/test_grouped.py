@@ -29,8 +29,10 @@ def ints(values, device):
     return torch.tensor(values, dtype=torch.int32, device=device)
 
 
-def check(problem, groups, out_dtype=torch.bfloat16, out_layout="contiguous", **options):
-    """`groups` has each expert's index into the rows. All other rows must stay untouched."""
+def check(
+    problem, groups, out_dtype=torch.bfloat16, out_layout="contiguous", padding=(), **options
+):
+    """`groups` and `padding` have indices into the rows. All other rows must stay untouched."""
     shape = (*problem.a.shape[:-1], problem.b.shape[1])
     out = guarded(shape, out_dtype, problem.a.device, out_layout)
     problem.run(wk.fp8_grouped_gemm, out=out.tensor, **options)
@@ -39,7 +41,16 @@ def check(problem, groups, out_dtype=torch.bfloat16, out_layout="contiguous", **
             weights = {n: getattr(problem, n)[expert] for n in ("b", "b_scale", "bias")}
             replace(problem.rows(rows), **weights).assert_result(out.tensor[rows])
             bits(out.tensor)[rows] = -1
+    for rows in padding:
+        assert not bits(out.tensor)[rows].any()
+        bits(out.tensor)[rows] = -1
     out.assert_untouched()
+
+
+def check_row_experts(problem, values, **options):
+    ids, experts = ints(values, problem.a.device), len(problem.b)
+    groups = [ids == expert for expert in range(experts)]
+    check(problem, groups, padding=[(ids < 0) | (ids >= experts)], row_experts=ids, **options)
 
 
 def check_offsets(problem, sizes, **options):
@@ -75,6 +86,7 @@ def test_one_call_of_each_schedule(kernel):
     for label in labels:
         check_offsets(problem, sizes, kernel=label)
     check_offsets(problem, sizes, kernel=kernel, out_dtype=torch.float32)
+    check_row_experts(problem, [6] * 150 + [-1] * 2 + [0, 6, 3] * 50, kernel=kernel)
 
 
 @on_each_device
@@ -86,6 +98,61 @@ def test_one_call_of_each_schedule(kernel):
 @pytest.mark.parametrize("a_dtype", [E4M3, torch.bfloat16])
 def test_offsets(device, sizes, a_dtype):
     check_offsets(grouped(sum(sizes) + 3, len(sizes), 192, 256, device, a_dtype=a_dtype), sizes)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [],
+        [2],
+        [-1] * 300,
+        [1] * 128 + [0] * 128,
+        [2] * 130 + [-1] * 126 + [0] * 5 + [3, -INT_MAX, INT_MAX] + [2] * 9,
+        [0, 1, 2, -1, 1] * 120,
+        [1] * 4095 + [0] + [2] * 4100 + [-1],
+    ],
+    ids=["none", "one", "padding", "falling", "an expert twice", "scattered", "long"],
+)
+@pytest.mark.parametrize("a_dtype", [E4M3, torch.bfloat16])
+def test_row_experts(device, ids, a_dtype):
+    check_row_experts(grouped(len(ids), 3, 72, 256, device, a_dtype=a_dtype), ids)
+
+
+@pytest.mark.gpu
+def test_more_padding_than_the_blocks_look_at_together():
+    ids = [1] * 100 + [-1] * 140_000 + [0] * 3
+    check_row_experts(grouped(len(ids), 2, 8, 16, "cuda"), ids)
+
+
+@on_each_device
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("out_dtype", [torch.float16, torch.float32])
+def test_padding_is_zeroed_in_any_layout(device, layout, out_dtype):
+    problem, options = (
+        grouped(40, 2, 75, 128, device),
+        {"out_layout": layout, "out_dtype": out_dtype},
+    )
+    check_row_experts(problem, [1, -1, 0, 0] * 10, **options)
+    options |= {"offsets": placed(ints([5, 17], device), layout), "alignment": 16}
+    check(problem, [slice(5), slice(16, 17)], padding=[slice(5, 16), slice(17, 32)], **options)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("ends", "groups", "padding"),
+    [
+        ([8, 8, 19], [(0, 8), (0, 0), (8, 19)], [(19, 24)]),
+        ([3, 8, 29], [(0, 3), (0, 0), (8, 29)], [(3, 8), (29, 30)]),
+        ([12, 2, 14], [(0, 12), (0, 0), (0, 0)], [(12, 16)]),
+        ([-5, INT_MAX, 9], [(0, 0), (0, 30), (0, 0)], []),
+    ],
+    ids=["whole", "empty group", "falling", "out of range"],
+)
+def test_aligned_offsets(device, ends, groups, padding):
+    groups, padding = ([slice(*span) for span in spans] for spans in (groups, padding))
+    problem = grouped(30, 3, 64, 128, device)
+    check(problem, groups, padding=padding, offsets=ints(ends, device), alignment=8)
 
 
 @on_each_device
@@ -136,6 +203,7 @@ def test_empty_sizes(device):
     one = grouped(5, 1, 64, 128, device)
     none = replace(one, b=one.b[:0], b_scale=one.b_scale[:0], bias=None)
     assert not none.run(wk.fp8_grouped_gemm, offsets=ints([], device)).any()
+    check_row_experts(none, [0, -1, 1, 0, 0])
 
 
 @on_each_device
@@ -170,6 +238,10 @@ def test_bad_arguments(device):
     for change, error, message in [
         ({"offsets": None}, ValueError, "offsets and counts are both None, expected exactly one"),
         ({"counts": sizes}, ValueError, "offsets and counts are both given"),
+        ({"row_experts": sizes}, ValueError, "row_experts and offsets are both given"),
+        ({"offsets": None, "row_experts": sizes}, ValueError, r"expected \(T,\) = \(4,\)"),
+        ({"alignment": 0}, ValueError, "alignment is 0, expected 1 to"),
+        ({"alignment": 8, "offsets": None, "counts": sizes}, ValueError, "because offsets is None"),
         ({"offsets": sizes.long()}, TypeError, "offsets has dtype int64, expected int32"),
         ({"offsets": sizes[:1]}, ValueError, r"offsets has shape \(1,\), expected \(E,\) = \(2,\)"),
         ({"offsets": None, "counts": sizes}, ValueError, r"expected \(E, max_m, K\) with counts"),

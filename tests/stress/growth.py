@@ -1,5 +1,7 @@
 """Prints how each op's time grows when one size is ten times the usual. It needs the GPU alone."""
 
+import itertools
+
 from warpkiln._check.descriptions import OPS
 from warpkiln._check.draws import Draw
 from warpkiln.bench._timing import Replay
@@ -7,12 +9,20 @@ from warpkiln.bench._timing import Replay
 USUAL = {"m": 512, "n": 1536, "k": 1536, "experts": 4, "topk": 2}
 USUAL |= {"batch": 16, "tokens": 2, "heads": 4, "dim": 128, "dstate": 64}
 
+FORMS = {
+    "selective_scan": [{}, {"tokens": 256}],  # Two tokens time only the moves of its state.
+    "fp8_grouped_gemm": [
+        {"groups": form, "runs": 6} for form in ("offsets", "counts", "aligned", "row_experts")
+    ],
+}
+
 
 def grown_calls(op, seeds=3):
     """Yields a size's name, a usual call, and that call with the size ten times as large."""
     sizes = {name: size for name, size in op.examples[0].items() if type(size) is int}
     sizes |= USUAL | {"strays": 0}
-    for seed in range(seeds):
+    forms = [sizes | form for form in FORMS.get(op.name, [{}])]
+    for seed, sizes in itertools.product(range(seeds), forms):
         draw = Draw(seed, "cuda", **sizes)
         usual = op.make(draw)
         for name in [name for name in draw.sizes_drawn if name in sizes]:

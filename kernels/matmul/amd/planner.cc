@@ -24,8 +24,8 @@ int MostParts(int tile_rows, int steps, const Problem& problem, const DeviceFact
   return std::max(std::min({to_fill, steps, kMaxParts}), 1);
 }
 
-float CostUs(int tile_rows, int steps, int parts, const Problem& problem,
-             const DeviceFacts& device) {
+float CostUs(int tile_rows, int steps, int parts, Problem problem, const DeviceFacts& device) {
+  problem.further_groups = 0;  // They are rare, and blocks that find no tile are quick.
   const float step_us = 0.5f + tile_rows / 128.f;
   const int64_t rounds = CeilDiv(TilesOf(problem, tile_rows) * parts, device.sm_count);
   return rounds * step_us * (CeilDiv(steps, parts) + 1);  // One more, to store the sums.

@@ -11,7 +11,7 @@ from warpkiln._check import activation_bounds, bounds
 from warpkiln._check.description import Call, Verifier, by_position, tensors_of
 from warpkiln._check.draws import FLOATS, HALVES, Draw, Shape
 from warpkiln.reference._fp8 import spans_k
-from warpkiln.reference._groups import group_rows
+from warpkiln.reference._groups import group_rows, padding_rows
 from warpkiln.reference._mx import format_of
 from warpkiln.reference._product import GATED, activate, result_columns
 
@@ -73,11 +73,21 @@ def expert_count(draw: Draw) -> int:
     return draw.size("experts", 300 if draw.chance(0.05) else 7, least=1)
 
 
-def groups(draw: Draw, rows: int, experts: int) -> tuple[Shape, Call]:
-    """The leading dimensions of `a`, and its offsets or counts."""
-    if draw.option("groups", ["offsets", "counts"]) == "offsets":
-        ends = draw.rising(experts, rows)
-        return (rows,), {"offsets": draw.indices(ends, rows + 1, dtype=torch.int32)}
+def groups(draw: Draw, rows: int, experts: int, padded: bool = False) -> tuple[Shape, Call]:
+    """The leading dimensions of `a`, and its groups. Only some ops take those that are `padded`."""
+    form = draw.option("groups", ["offsets", "counts", *["row_experts", "aligned"] * padded])
+    if form == "row_experts":
+        ids: list[int] = []
+        for end in [*draw.rising(draw.option("runs", [6, 0, 2, rows]), rows), rows]:
+            ids += [draw.contents.randrange(-1, experts)] * (end - len(ids))
+        return (rows,), {"row_experts": draw.indices(ids, experts, dtype=torch.int32)}
+    if form != "counts":
+        call: Call = {
+            "offsets": draw.indices(draw.rising(experts, rows), rows + 1, dtype=torch.int32)
+        }
+        if form == "aligned":
+            call["alignment"] = draw.option("alignment", [32, 128, 3])
+        return (rows,), call
     rows = -(-rows // experts)
     counts = [draw.contents.choice([0, rows, *draw.rising(2, rows)]) for _ in range(experts)]
     return (experts, rows), {"counts": draw.indices(counts, rows + 1, dtype=torch.int32)}
@@ -85,12 +95,22 @@ def groups(draw: Draw, rows: int, experts: int) -> tuple[Shape, Call]:
 
 def _unused_rows(call: Call) -> Tensor:
     """A mask of the rows that are in no group."""
-    offsets, counts = call.get("offsets"), call.get("counts")
-    is_grouped = offsets is not None or counts is not None
-    unused = torch.full(call["a"].shape[:-1], is_grouped)
-    for rows in group_rows(call["a"], offsets, counts) if is_grouped else []:
-        unused[rows] = False
-    return unused.to(call["a"].device)[..., None]
+    a, forms = call["a"], [call.get(name) for name in ("offsets", "counts", "row_experts")]
+    is_grouped = any(form is not None for form in forms)
+    unused = torch.full(a.shape[:-1], is_grouped, device=a.device)
+    if is_grouped:
+        offsets, counts, ids = forms
+        for rows in group_rows(a, len(call["b"]), offsets, counts, ids, call.get("alignment", 1)):
+            unused[rows] = False
+    return unused[..., None]
+
+
+def _outside_groups(call: Call) -> Tensor:
+    """What the rows in no group hold afterwards."""
+    groups = call.get("offsets"), call.get("row_experts"), call.get("alignment", 1)
+    padding = padding_rows(call["a"], len(call["b"]), *groups)
+    out: Tensor = call["out"].double()
+    return out.masked_fill(padding[..., None], 0)
 
 
 def finish(draw: Draw, call: Call, product: Product, rows: Shape, experts: Shape = ()) -> Call:
@@ -200,7 +220,7 @@ def expecting(op: str, share: float) -> Callable[[Call], Verifier]:
         if "acc" in call:
             exact, error = exact + call["acc"], error + share * call["acc"].double().abs()
         exact, error = (
-            torch.where(unused, call["out"].double(), exact),
+            torch.where(unused, _outside_groups(call), exact),
             error.masked_fill(unused, 0),
         )
 

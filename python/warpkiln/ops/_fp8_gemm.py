@@ -14,7 +14,8 @@ _LAST = "bool constant_weights=False, str? activation=None, Tensor? acc=None"
 _dense = define_product("fp8_gemm", f"{_FIRST}, {_LAST}", _C.fp8_gemm, reference.fp8_gemm)
 _grouped = define_product(
     "fp8_grouped_gemm",
-    f"{_FIRST}, Tensor? offsets, Tensor? counts, {_LAST}",
+    f"{_FIRST}, Tensor? offsets, Tensor? counts, {_LAST},"
+    " Tensor? row_experts=None, int alignment=1",
     _C.fp8_grouped_gemm,
     reference.fp8_grouped_gemm,
 )
@@ -83,6 +84,8 @@ def fp8_grouped_gemm(
     *,
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
+    row_experts: Tensor | None = None,
+    alignment: int = 1,
     bias: Tensor | None = None,
     activation: str | None = None,
     acc: Tensor | None = None,
@@ -96,15 +99,18 @@ def fp8_grouped_gemm(
 
     `b` is `(E, N, K)` in e4m3; `b_scale` and `bias` gain a leading E too. `b_scale` may also be
     `(E,)` or one value. A 16-bit `a` with no scale is always quantised in blocks. Give one of
-    these, as int32 `(E,)` on the device of `a`. Values out of range are clamped.
+    these three tensors, as int32 on the device of `a`. The first two are `(E,)`, and are clamped.
 
     Args:
-        offsets: Each group's end row, for an `a` of `(T, K)` with no padding between groups.
+        offsets: Each group's end row, for an `a` of `(T, K)`.
         counts: How many rows of each group are used, for an `a` of `(E, max_m, K)`.
+        row_experts: Each row's expert, for an `a` of `(T, K)`. A value out of range marks padding.
+        alignment: With `offsets`, each group starts at the next multiple of this, after padding.
 
-    Rows in no group stay untouched in `out`, and are zero in a result that is allocated here.
+    Padding becomes zero. Other rows in no group stay untouched in `out`, and are zero in a result
+    that is allocated here.
     """
-    out = product_output(a, b, out, out_dtype, activation, True)
-    options = (constant_weights, activation, acc)
+    out = product_output(a, b, out, out_dtype, activation, row_experts is None)
+    options = (constant_weights, activation, acc, row_experts, alignment)
     _grouped(a, b, a_scale, b_scale, bias, out, batch_invariant, kernel, offsets, counts, *options)
     return out

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from warpkiln.reference._groups import group_rows, of_expert
+from warpkiln.reference._groups import group_rows, of_expert, padding_rows
 from warpkiln.reference._product import default_dtype, product, result_columns
 
 _E4M3 = torch.float8_e4m3fn
@@ -123,6 +123,8 @@ def fp8_grouped_gemm(
     *,
     offsets: Tensor | None = None,
     counts: Tensor | None = None,
+    row_experts: Tensor | None = None,
+    alignment: int = 1,
     bias: Tensor | None = None,
     activation: str | None = None,
     acc: Tensor | None = None,
@@ -133,12 +135,12 @@ def fp8_grouped_gemm(
     if out is None:
         out_dtype = out_dtype or default_dtype(a)
         out = a.new_zeros(*a.shape[:-1], result_columns(b.shape[1], activation), dtype=out_dtype)
-    for expert, rows in enumerate(group_rows(a, offsets, counts)):
+    for expert, rows in enumerate(group_rows(a, len(b), offsets, counts, row_experts, alignment)):
         if len(a[rows]):
             if a_scale is None:
                 own, own_scale = quantize_fp8(a[rows])
             else:
-                own, own_scale = a[rows], a_scale if a_scale.numel() == 1 else a_scale[rows]
+                own, own_scale = a[rows], a_scale if a_scale.numel() == 1 else a_scale.float()[rows]
             out[rows] = fp8_gemm(
                 own,
                 b[expert],
@@ -150,4 +152,6 @@ def fp8_grouped_gemm(
                 out_dtype=out.dtype,
                 batch_invariant=batch_invariant,
             )
+    if row_experts is not None or alignment > 1:
+        out.masked_fill_(padding_rows(a, len(b), offsets, row_experts, alignment)[:, None], 0)
     return out

@@ -80,7 +80,7 @@ def mx_gemm(
         out = x.new_zeros(shape, dtype=out_dtype or default_dtype(a))
 
     dense = offsets is None and counts is None
-    for index, rows in enumerate([()] if dense else group_rows(a, offsets, counts)):
+    for index, rows in enumerate([()] if dense else group_rows(a, len(b), offsets, counts)):
         expert = () if dense else (index,)
         if out[rows].numel():
             scale = None if b_scale is None else b_scale[expert]

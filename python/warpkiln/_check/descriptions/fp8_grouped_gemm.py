@@ -7,15 +7,20 @@ from warpkiln._check.draws import Draw
 def _make(draw: Draw) -> Call:
     experts = products.expert_count(draw)
     product = products.product(draw, draw.choice([1, 16, 16, 16]), experts)
-    rows, groups = products.groups(draw, product.m, experts)
+    rows, groups = products.groups(draw, product.m, experts, padded=True)
     call = products.fp8_operands(draw, product, rows, (experts,)) | groups
     return products.finish(draw, call, product, rows, (experts,))
 
 
+_PADDED = [products.GROUPS[1] | {"groups": form} for form in ("row_experts", "aligned")]
+
 DESCRIPTION = Description(
     name="fp8_grouped_gemm",
     make=_make,
-    examples=[groups | form for form in FORMS + products.EPILOGUES for groups in products.GROUPS],
+    examples=[
+        *_PADDED,
+        *(groups | form for form in FORMS + products.EPILOGUES for groups in products.GROUPS),
+    ],
     expect=products.expecting("fp8_grouped_gemm", bounds.FP8_RANDOM_DATA),
     back_ends=back_ends.PRODUCTS,
     poisonable=products.OPERANDS,

@@ -71,7 +71,7 @@ def m_grouped_fp8_gemm_nt_contiguous(
 
     `grouped_layout` is each row's expert, in any order, with -1 for padding, whose rows of `d`
     become zero. With `use_psum_layout` it is each group's end row, the next group starts at the
-    next multiple of the alignment, and `ensure_zero_padding` zeroes the rows of `d` in between.
+    next multiple of the alignment, and the rows of `d` in between always become zero.
     """
     operands = unpack(a, b, d, recipe, recipe_a, recipe_b)
     rows, experts = len(operands[0]), len(operands[1])
@@ -84,14 +84,11 @@ def m_grouped_fp8_gemm_nt_contiguous(
             f"grouped_layout has shape {tuple(grouped_layout.shape)} on {grouped_layout.device},"
             f" expected {shape} on {d.device}"
         )
-    if not use_psum_layout:
-        _multiply_by_row(operands, d, grouped_layout)
-        return
-    ends = grouped_layout + -grouped_layout % get_mk_alignment_for_contiguous_layout()
-    fp8_grouped_gemm(*operands, offsets=ends, out=d)
-    if ensure_zero_padding:
-        row = torch.arange(rows, device=d.device)[:, None]
-        d.masked_fill_(((row >= grouped_layout) & (row < ends)).any(1, keepdim=True), 0)
+    if use_psum_layout:
+        alignment = get_mk_alignment_for_contiguous_layout()
+        fp8_grouped_gemm(*operands, offsets=grouped_layout, alignment=alignment, out=d)
+    else:
+        fp8_grouped_gemm(*operands, row_experts=grouped_layout, out=d)
 
 
 def m_grouped_fp8_gemm_nt_masked(
@@ -132,27 +129,3 @@ m_grouped_fp8_fp4_gemm_nt_contiguous = m_grouped_fp8_gemm_nt_contiguous
 m_grouped_fp8_gemm_nn_contiguous = _with_layout(m_grouped_fp8_gemm_nt_contiguous, "nn")
 m_grouped_fp8_fp4_gemm_nn_contiguous = m_grouped_fp8_gemm_nn_contiguous
 m_grouped_fp8_fp4_gemm_nt_masked = fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
-
-
-def _multiply_by_row(operands: tuple[Tensor, ...], d: Tensor, row_experts: Tensor) -> None:
-    """Only the GPU knows whether the rows are in the experts' order, so they are always sorted."""
-    a, b, a_scale, b_scale = operands
-    rows, experts = len(a), len(b)
-    for name, tensor in (("a[1]", a_scale), ("d", d)):
-        if tensor.dim() != 2 or len(tensor) != rows:
-            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {rows} rows")
-    numbers = torch.arange(max(rows, experts), dtype=torch.int32, device=d.device)
-    keys, order = row_experts.masked_fill(row_experts < 0, experts).sort(stable=True)
-    ends = torch.searchsorted(keys, numbers[:experts], right=True, out_int32=True)
-    # Padding reads one more row of the product, which is zero.
-    product = d.new_empty(rows + 1, d.shape[1])
-    product[rows].zero_()
-    a, a_scale = (_rows(tensor, order) for tensor in (a, a_scale))
-    fp8_grouped_gemm(a, b, a_scale, b_scale, offsets=ends, out=product[:rows])
-    places = torch.empty_like(keys).scatter_(0, order, numbers[:rows].where(keys < experts, rows))
-    torch.index_select(product, 0, places, out=d)
-
-
-def _rows(tensor: Tensor, order: Tensor) -> Tensor:
-    stored = tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
-    return stored.index_select(0, order).view(tensor.dtype)
