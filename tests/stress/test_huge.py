@@ -58,6 +58,7 @@ BY_ROW = {"a", "a_scale", "acc", "x", "topk_ids", "topk_weights", "out"}
     [
         ("gemm", "out", torch.bfloat16),
         ("fp8_grouped_gemm", "offsets", torch.int32),
+        ("fp8_grouped_gemm", "row_experts", torch.int32),
         ("mx_gemm", "offsets", torch.int32),
         ("moe", "w_up", torch.float8_e4m3fn),
         ("moe", "w_up", torch.uint8),
@@ -71,7 +72,7 @@ def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
         return is_plain and getattr(call.get(argument), "dtype", None) == dtype
 
     op, sizes = OPS[name], {"m": PERIOD, "n": 4096, "k": 4096, "experts": 2, "topk": 1}
-    sizes |= {"k": 512} if name == "moe" else {"activation": None}
+    sizes |= {"k": 512} if name == "moe" else {"activation": None, "alignment": 32, "runs": 2}
     calls = (op.make(Draw(seed, "cuda", strays=0, **sizes)) for seed in range(200))
     tail = next(filter(suits, calls))
     verify, call = op.expect(tail), dict(tail)
@@ -79,6 +80,8 @@ def test_a_call_repeated_to_half_a_million_rows(name, argument, dtype):
         call[key] = bits(tail[key]).repeat(ROWS // PERIOD, 1).view(tail[key].dtype)
     if argument == "offsets":
         call["offsets"] = tail["offsets"] + (ROWS - PERIOD)
+    if argument == "row_experts":
+        call[argument] = tail[argument].repeat(ROWS // PERIOD)
     op.run(call)
     last = call["out"][-PERIOD:]
     if name == "moe":  # Its truth starts from a product that depends on the number of rows.
