@@ -53,7 +53,10 @@ def samples(name, variant, shapes, each=2):
     """Calls of the variant, under their cheapest schedules and under others in turn."""
     if name == "moe":  # With so few tokens, the down product does the weighted sum.
         shapes = [(3, *DECODE[1:]), *shapes]
+    if variant == "sm90_tile_128x256_gated" and name != "gemm":  # It needs whole blocks of scales.
+        shapes = [(m, n + -n % 256, k) for m, n, k in shapes]
     found = [s for shape in shapes for s in islice(_served(OPS[name], variant, shape), each)]
+    assert found or not (variant.startswith("sm90") and _C.device_facts(0).arch == 90)
     return found or pytest.skip(f"{variant} serves no generated call on this GPU")
 
 
