@@ -3,6 +3,7 @@
 // i + 1.
 #pragma once
 
+#include "kernels/device/prefetch.cuh"
 #include "kernels/selective_scan/sm80/stage.cuh"
 
 namespace warpkiln::selective_scan {
@@ -108,7 +109,7 @@ class Helpers {
     return HasToken(chunk) ? FetchFloat(StepAddress(chunk), op_.dt.dtype) : 0;
   }
   __device__ void PrefetchStep(uint32_t chunk) const {
-    if (HasToken(chunk)) asm volatile("prefetch.global.L2 [%0];" ::"l"(StepAddress(chunk)));
+    if (HasToken(chunk)) PrefetchLine(StepAddress(chunk));
   }
 
   __device__ void FindDecays(Scalars& scalars, uint32_t chunk, float biased, float rate) const {
