@@ -135,12 +135,14 @@ def fp8_grouped_gemm(
     if out is None:
         out_dtype = out_dtype or default_dtype(a)
         out = a.new_zeros(*a.shape[:-1], result_columns(b.shape[1], activation), dtype=out_dtype)
+    if a_scale is not None and a_scale.itemsize == 1:  # So that a mask can pick rows of e8m0.
+        a_scale = a_scale.float()
     for expert, rows in enumerate(group_rows(a, len(b), offsets, counts, row_experts, alignment)):
         if len(a[rows]):
             if a_scale is None:
                 own, own_scale = quantize_fp8(a[rows])
             else:
-                own, own_scale = a[rows], a_scale if a_scale.numel() == 1 else a_scale.float()[rows]
+                own, own_scale = a[rows], a_scale if a_scale.numel() == 1 else a_scale[rows]
             out[rows] = fp8_gemm(
                 own,
                 b[expert],
